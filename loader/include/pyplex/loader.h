@@ -1,0 +1,103 @@
+// An ELF loader with namespaces: any number of private copies of unmodified shared libraries in
+// one process. See docs/loader.md.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#pragma GCC visibility push(default)
+namespace pyplex::loader {
+
+namespace detail {
+class LoadedObject;
+class NamespaceState;
+}  // namespace detail
+
+/// A library or a symbol cannot be loaded. The message names the files involved and the cause.
+class LoadError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Whether a library's symbols serve later loads in its namespace, as with RTLD_GLOBAL.
+enum class Scope { Local, Global };
+
+/// A library in a namespace. Any thread may use it. Dropping it does not unload the library.
+class Library {
+ public:
+  /// Looks in the library and its dependencies, as dlsym does. Null if there is no such symbol.
+  void* findSymbol(const std::string& name) const;
+
+  /// Like findSymbol, for a function or variable of type T. Throws LoadError if it is missing.
+  template <typename T>
+  T* symbol(const std::string& name) const {
+    return reinterpret_cast<T*>(requireSymbol(name));
+  }
+
+  const std::string& path() const;
+
+ private:
+  friend class detail::NamespaceState;
+  explicit Library(detail::LoadedObject* object) : object_(object) {}
+  void* requireSymbol(const std::string& name) const;
+
+  detail::LoadedObject* object_;
+};
+
+struct NamespaceOptions {
+  /// The program that the namespace stands in for. Its RPATH and RUNPATH take part in searches as
+  /// a main program's do. It is read, never run. Empty for none.
+  std::string executable;
+
+  /// The namespace's own environment, as NAME=VALUE strings. Unset means a copy of the host's.
+  /// Its LD_LIBRARY_PATH takes part in searches.
+  std::optional<std::vector<std::string>> environment;
+
+  /// Further libraries to load once for the whole process, through glibc, as glob patterns over
+  /// sonames. glibc itself, OpenMP runtimes and GPU drivers always are.
+  std::vector<std::string> sharedLibraries;
+
+  /// Called when the namespace first uses each process-wide library, on the thread that is
+  /// loading, before the constructors of the libraries that need it. It must not throw.
+  std::function<void(const Library&)> onSharedLibrary;
+};
+
+/// One line of a namespace's contents.
+struct LibraryInfo {
+  std::string path;
+  /// Why the whole process shares this library. Empty for a private copy.
+  std::string sharedBecause;
+  std::uintptr_t base = 0;
+};
+
+/// A set of private copies of libraries, with its own symbols, TLS and environment.
+/// Any thread may call it. Destroying it runs no destructor and unmaps nothing, because its
+/// code may still be running; call finalize() first to run them.
+class Namespace {
+ public:
+  explicit Namespace(NamespaceOptions options = {});
+  Namespace(const Namespace&) = delete;
+  Namespace& operator=(const Namespace&) = delete;
+  ~Namespace();
+
+  /// Loads a path or a soname with its dependencies, and runs their constructors.
+  /// Throws LoadError, and then leaves the namespace as it was.
+  Library load(const std::string& name, Scope scope = Scope::Local);
+
+  /// Everything that the namespace uses, in load order.
+  std::vector<LibraryInfo> libraries() const;
+
+  /// Runs the namespace's exit handlers and destructors, once. No thread may be running its code.
+  void finalize();
+
+ private:
+  detail::NamespaceState* state_;
+};
+
+}  // namespace pyplex::loader
+#pragma GCC visibility pop

@@ -1,0 +1,89 @@
+// The settings of a manager, and of one call.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#pragma GCC visibility push(default)
+namespace pyplex {
+
+using Clock = std::chrono::steady_clock;
+using EnvironmentVariables = std::map<std::string, std::string>;
+
+enum class LogLevel { Debug, Info, Warning, Error };
+
+struct LogRecord {
+  LogLevel level = LogLevel::Info;
+  std::size_t interpreter = 0;
+  /// The Python logger's name: "py.warnings" for a warning, "pyplex" for our own reports.
+  std::string logger;
+  std::string message;
+};
+
+struct InterpreterOptions {
+  /// How many interpreters to start.
+  std::size_t interpreters = 1;
+
+  /// The environment to run: a Python executable, by path or by name on PATH, or its folder.
+  /// Empty means $PYPLEX_PYTHON, else the one that pyplex was built for.
+  std::string python;
+
+  /// Each interpreter's threads for torch, OpenMP and BLAS. 0 means max(1, cores / interpreters),
+  /// counting only the cores that the affinity mask and the cgroup's quota allow.
+  std::size_t computeThreads = 0;
+
+  /// Set in each interpreter's own copy of the host's environment.
+  EnvironmentVariables environment{};
+  /// Gives further variables for the interpreter with this index.
+  std::function<EnvironmentVariables(std::size_t index)> environmentFor{};
+
+  /// Folders to put at the front of sys.path.
+  std::vector<std::string> pythonPath{};
+  /// Modules that each interpreter imports as it starts. Without "torch" here, an interpreter
+  /// imports it when it first needs it.
+  std::vector<std::string> imports{};
+  /// Libraries of torch operators that each interpreter loads as it starts.
+  std::vector<std::string> operatorLibraries{};
+  /// Native libraries to load once for the whole process, as glob patterns over sonames.
+  std::vector<std::string> sharedLibraries{};
+
+  /// Pins interpreter i, and the threads that it starts, to cpuSets[i % cpuSets.size()].
+  std::vector<std::vector<int>> cpuSets{};
+  /// Runs all Python code on each interpreter's own main thread, never on the caller's. That is
+  /// always so with more than one compute thread, or with cpuSets.
+  bool runOnMainThread = false;
+  /// How many sessions one interpreter serves at once. More than 1 needs a free-threaded Python.
+  std::size_t sessionsPerInterpreter = 1;
+
+  /// How many asynchronous calls may wait for an interpreter before callAsync throws QueueFull.
+  std::size_t maxQueuedCalls = 1024;
+  /// How long code may run on after its deadline before its interpreter is reported as stuck.
+  std::chrono::milliseconds gracePeriod{1000};
+  /// How long destroying the manager waits for running calls and Python threads. An interpreter
+  /// that is still busy then shuts down in the background, once it can.
+  std::chrono::milliseconds shutdownTimeout{10000};
+
+  /// Receives Python's logging and warnings, and pyplex's own reports, from any thread.
+  /// Without it, they go to standard error.
+  std::function<void(const LogRecord&)> logger{};
+  /// The least severe of Python's log records that reaches `logger`.
+  LogLevel logLevel = LogLevel::Warning;
+};
+
+struct CallOptions {
+  /// When to give up with DeadlineExceeded. Time in the queue counts.
+  std::optional<Clock::time_point> deadline{};
+  /// Runs the call with gradients on, for a model that uses autograd inside.
+  bool recordGradients = false;
+
+  /// Options whose deadline is `timeout` from now.
+  static CallOptions withTimeout(Clock::duration timeout);
+};
+
+}  // namespace pyplex
+#pragma GCC visibility pop

@@ -1,0 +1,57 @@
+// A model file, read once and shared by all of a manager's interpreters.
+#pragma once
+
+#include <pyplex/replicated_obj.h>
+#include <pyplex/session.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#pragma GCC visibility push(default)
+namespace pyplex {
+
+namespace detail {
+struct PackageState;
+}
+
+enum class PackageKind {
+  TorchPackage,     ///< from torch.package.PackageExporter
+  TorchScript,      ///< from torch.jit.save
+  ExportedProgram,  ///< from torch.export.save (.pt2)
+};
+
+/// Any thread may use it. It holds a checked copy of the file, so the file may change or go.
+/// What is loaded from it keeps that copy alive.
+class Package {
+ public:
+  /// The path, or the name given with the bytes.
+  const std::string& name() const noexcept;
+  PackageKind kind() const noexcept;
+  /// Its pickles, each as "package/resource", with dots between the package's parts.
+  std::vector<std::string> pickles() const;
+
+  /// Loads a pickle in one interpreter now, so that a fault shows here, and in the others when
+  /// they first need it. Replicas share their weights, copy-on-write.
+  ReplicatedObj loadPickle(std::string_view package, std::string_view resource,
+                           SetUp setUp = {}) const;
+
+  /// Loads the file's one model: model/model.pkl, else the only pickle, or the module in a
+  /// TorchScript or .pt2 file.
+  ReplicatedObj loadModel(SetUp setUp = {}) const;
+
+  std::string loadText(std::string_view package, std::string_view resource) const;
+  std::string loadBinary(std::string_view package, std::string_view resource) const;
+
+  /// A session whose self() is that interpreter's torch.package.PackageImporter.
+  InterpreterSession acquireSession() const;
+
+ private:
+  friend class InterpreterManager;
+  explicit Package(std::shared_ptr<detail::PackageState> state) noexcept;
+  std::shared_ptr<detail::PackageState> state_;
+};
+
+}  // namespace pyplex
+#pragma GCC visibility pop

@@ -1,0 +1,11 @@
+// The whole pyplex API. It needs C++17, and no Python or torch header. See docs/api.md.
+#pragma once
+
+#include <pyplex/errors.h>
+#include <pyplex/manager.h>
+#include <pyplex/options.h>
+#include <pyplex/package.h>
+#include <pyplex/replicated_obj.h>
+#include <pyplex/session.h>
+#include <pyplex/tensor.h>
+#include <pyplex/value.h>

@@ -1,0 +1,129 @@
+// A Python object with a replica in each interpreter, which any thread can call.
+#pragma once
+
+#include <pyplex/options.h>
+#include <pyplex/session.h>
+#include <pyplex/value.h>
+
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <future>
+#include <iterator>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#pragma GCC visibility push(default)
+namespace pyplex {
+
+namespace detail {
+class ReplicaSet;
+struct StreamState;
+}  // namespace detail
+
+/// Runs on each replica after it loads, to call eval() or to choose a dtype or a device. Assign
+/// to `replica` to serve another object instead. It may run on several threads at once.
+using SetUp = std::function<void(InterpreterSession& session, Obj& replica)>;
+
+/// Receives the outcome of an asynchronous call, exactly once: a result, or else an error. It
+/// runs on one of pyplex's threads, so it should be quick and must not wait for another call.
+using Callback = std::function<void(Value result, std::exception_ptr error)>;
+
+/// The items of a Python generator or other iterable. One thread at a time may use it. Between
+/// items its interpreter serves other calls. Dropping it closes the generator.
+class ResultStream {
+ public:
+  class Iterator {
+   public:
+    using iterator_category = std::input_iterator_tag;
+    using value_type = Value;
+    using difference_type = std::ptrdiff_t;
+    using pointer = const Value*;
+    using reference = const Value&;
+
+    Iterator() = default;
+    explicit Iterator(ResultStream& stream) : stream_(&stream), item_(stream.next()) {}
+    const Value& operator*() const { return *item_; }
+    const Value* operator->() const { return &*item_; }
+    Iterator& operator++() {
+      item_ = stream_->next();
+      return *this;
+    }
+    bool operator==(const Iterator& other) const { return !item_ == !other.item_; }
+    bool operator!=(const Iterator& other) const { return !(*this == other); }
+
+   private:
+    ResultStream* stream_ = nullptr;
+    std::optional<Value> item_;
+  };
+
+  ResultStream(ResultStream&& other) noexcept;
+  ResultStream& operator=(ResultStream&& other) noexcept;
+  ~ResultStream();
+
+  /// Runs the generator up to its next item. Empty at the end, and after it has thrown.
+  std::optional<Value> next();
+
+  Iterator begin() { return Iterator(*this); }
+  static Iterator end() { return {}; }
+
+ private:
+  friend class ReplicatedObj;
+  explicit ResultStream(std::unique_ptr<detail::StreamState> state) noexcept;
+  std::unique_ptr<detail::StreamState> state_;
+};
+
+/// Any thread may use it, and copies share the replicas. Each interpreter loads its replica when
+/// it first needs it, and frees it when the last copy is dropped. After the manager is destroyed,
+/// calls throw ShutdownError.
+class ReplicatedObj {
+ public:
+  /// Refers to nothing.
+  ReplicatedObj() noexcept = default;
+  explicit operator bool() const noexcept { return replicas_ != nullptr; }
+
+  /// Calls a replica, with gradients off: the one in a session that this thread holds, else the
+  /// one in whichever interpreter is free first.
+  Value operator()(const Args& args = {}, const Kwargs& kwargs = {},
+                   const CallOptions& options = {}) const;
+
+  /// The same replicas, called through a method: `model.method("encode")({text})`.
+  ReplicatedObj method(std::string_view name) const;
+
+  /// Queues a call and returns at once. Throws QueueFull or ShutdownError if it cannot be queued;
+  /// every later error arrives through the future or the callback.
+  std::future<Value> callAsync(Args args = {}, Kwargs kwargs = {},
+                               const CallOptions& options = {}) const;
+  void callAsync(Args args, Kwargs kwargs, const CallOptions& options, Callback done) const;
+
+  /// Calls a replica and iterates over what it returns. The deadline covers the whole stream.
+  ResultStream stream(const Args& args = {}, const Kwargs& kwargs = {},
+                      const CallOptions& options = {}) const;
+
+  /// Loads the replica in every interpreter, in parallel, taking its turn in each one's queue.
+  /// Interpreters added later do so too, before they serve.
+  void preload(const CallOptions& options = {}) const;
+  /// The same, and then calls each replica once, with its own copy of the CPU tensors.
+  void warmUp(const Args& args = {}, const Kwargs& kwargs = {},
+              const CallOptions& options = {}) const;
+
+  bool hasattr(std::string_view name) const;
+
+  /// A session whose self() is that interpreter's replica.
+  InterpreterSession acquireSession() const;
+
+  /// Frees the replicas, without waiting: a running call keeps its own until it returns.
+  /// A later call loads them again.
+  void unload() const;
+  void unload(const Interpreter& interpreter) const;
+
+ private:
+  friend struct detail::Access;
+  std::shared_ptr<detail::ReplicaSet> replicas_;
+  std::string method_;
+};
+
+}  // namespace pyplex
+#pragma GCC visibility pop

@@ -1,0 +1,8 @@
+add_subdirectory(loader)
+if(PYPLEX_BUILD_RUNTIME)
+  add_subdirectory(runtime)
+  add_subdirectory(packages)
+  if(PYPLEX_BUILD_TOOLS)
+    add_subdirectory(tools)
+  endif()
+endif()
