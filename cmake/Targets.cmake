@@ -4,6 +4,8 @@ if(pyplex_top_level AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
+include("${CMAKE_CURRENT_LIST_DIR}/Architecture.cmake")
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -22,6 +24,7 @@ function(pyplex_target target)
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_compile_options(
     ${target} PRIVATE "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow>"
+                      "$<$<COMPILE_LANGUAGE:C,CXX,ASM>:${PYPLEX_ARCHITECTURE_FLAGS}>"
                       "$<$<BOOL:${PYPLEX_WERROR}>:-Werror>")
   set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden
                                              CXX_VISIBILITY_PRESET hidden

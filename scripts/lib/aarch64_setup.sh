@@ -1,0 +1,109 @@
+# shellcheck shell=bash
+# Sets up what cross-builds and runs aarch64 code, in the folder $aarch64. Each step does nothing
+# once it has finished, and is safe to repeat after an interruption.
+
+aarch64=$cache/aarch64
+toolchain=$aarch64/toolchain # conda-forge's GCC and qemu, and a native Python
+sysroot=$aarch64/sysroot     # Debian 13 for arm64
+target_python=$sysroot/usr/bin/python3.13
+emulator=$aarch64/bin/qemu-aarch64
+
+# write_script FILE: makes a bash script of standard input. An unchanged one keeps its time, which
+# ccache and Ninja look at.
+write_script() {
+  local text
+  text=$(echo '#!/bin/bash' && cat)
+  [[ -x $1 && $(<"$1") == "$text" ]] && return
+  mkdir -p "$(dirname "$1")"
+  echo "$text" >"$1.new"
+  chmod +x "$1.new"
+  mv "$1.new" "$1"
+}
+
+# conda_tools FOLDER PACKAGE...: an environment of conda-forge's packages.
+conda_tools() {
+  local folder=$1 conda
+  shift
+  [[ $(cat "$folder/.packages" 2>/dev/null) == "$*" ]] && return
+  conda=$(type -P micromamba mamba conda | sed -n 1p) || true
+  [[ -n $conda ]] || die "the cross compiler and qemu come from conda-forge: put micromamba, mamba or conda on PATH"
+  say "Installing $* into $folder"
+  rm -rf "$folder"
+  "$conda" create -q -y -p "$folder" --override-channels -c conda-forge "$@" >&2
+  # This file only adds the environment's own x86-64 libraries to every binary's search path.
+  rm -f "$folder"/lib/gcc/*/*/specs
+  echo "$*" >"$folder/.packages"
+}
+
+set_up_toolchain() {
+  [[ $(uname -m) == x86_64 ]] ||
+    die "this script cross-builds on x86-64. On an Arm machine, use scripts/build and scripts/test"
+  # Its linker emits RELR, and its qemu knows the Neoverse CPUs and follows child processes.
+  conda_tools "$toolchain" gxx_impl_linux-aarch64=14 qemu-execve-aarch64=10 python=3.13 pybind11=3
+
+  # The start files, libgcc and libstdc++ are Debian's. conda-forge's have no BTI notes, and would
+  # switch BTI off in everything that we link.
+  local triple=aarch64-linux-gnu tools=$toolchain/bin/aarch64-conda-linux-gnu tool
+  local include=$sysroot/usr/include libraries=$sysroot/usr/lib/aarch64-linux-gnu
+  local flags=(--sysroot="$sysroot" -B "$sysroot/usr/lib/gcc/$triple/14" -B "$libraries"
+    -idirafter "$include/$triple" "-Wl,-rpath-link,$libraries")
+  local cxx_flags=(-nostdinc++ -isystem "$include/c++/14" -isystem "$include/$triple/c++/14")
+  write_script "$aarch64/bin/$triple-gcc" <<<"exec ${tools@Q}-gcc ${flags[*]@Q} \"\$@\""
+  write_script "$aarch64/bin/$triple-g++" <<<"exec ${tools@Q}-g++ ${flags[*]@Q} \"\$@\" ${cxx_flags[*]@Q}"
+  for tool in ar ld nm objcopy objdump ranlib readelf strip; do
+    ln -sf "$tools-$tool" "$aarch64/bin/$triple-$tool"
+  done
+
+  write_script "$emulator" <<SCRIPT
+unset PYTHONDONTWRITEBYTECODE OPENBLAS_CORETYPE
+export QEMU_CPU=\${QEMU_CPU:-neoverse-n2} QEMU_LD_PREFIX=${sysroot@Q}
+export QEMU_EXECVE=${toolchain@Q}/bin/qemu-execve-aarch64
+exec "\$QEMU_EXECVE" "\$@"
+SCRIPT
+}
+
+# compile_python FOLDER...: writes .pyc files with the native Python, which is many times quicker
+# at it than the emulated one. That compiles what is left out here if it ever needs to.
+compile_python() {
+  "$toolchain/bin/python" -I -W ignore -m compileall -qq -j 0 \
+    -x '/(tests?|_inductor|_dynamo|onnx|f2py|testing/_internal)/' "$@"
+}
+
+# Does what the packages' own installation scripts would have done.
+finish_sysroot() {
+  local libraries=$sysroot/usr/lib/aarch64-linux-gnu library
+  for library in "$libraries"/openblas-pthread/lib{blas.so.3,lapack.so.3,openblas.so.0}; do
+    if [[ -e $library ]]; then ln -sfr "$library" "$libraries/${library##*/}"; fi
+  done
+  # Without a cache of its own, the guest would read this machine's.
+  "$emulator" "$sysroot/usr/sbin/ldconfig" -r "$sysroot"
+  if [[ -x $target_python ]]; then
+    compile_python "$sysroot"/usr/lib/python3.13 \
+      "$sysroot"/usr/lib/python3/dist-packages/{numpy,torch,torchgen,typing_extensions.py}
+  fi
+}
+
+add_to_sysroot() {
+  debian_unpack "$sysroot" trixie arm64 finish_sysroot "$@"
+}
+
+# set_up loader|all
+set_up() {
+  local packages=(libc-bin libstdc++-14-dev libgtest-dev libgmock-dev)
+  if [[ $1 == all ]]; then
+    packages+=(libpython3-dev libopenblas0-pthread python3-numpy python3-torch)
+    mapfile -t -O "${#packages[@]}" packages < <(
+      grep -oP 'PACKAGE \K[a-z0-9][-+.a-z0-9]*-dev' "$root/third_party/Dependencies.cmake")
+  fi
+  set_up_toolchain
+  add_to_sysroot "${packages[@]}"
+}
+
+# one_at_a_time COMMAND...: all checkouts share the folder, so they take turns to change it.
+one_at_a_time() {
+  mkdir -p "$aarch64"
+  {
+    flock 9
+    "$@"
+  } 9>"$aarch64/.lock"
+}
