@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154
 # Sets up what cross-builds and runs aarch64 code, in the folder $aarch64. Each step does nothing
 # once it has finished, and is safe to repeat after an interruption.
 
@@ -20,26 +20,26 @@ write_script() {
   mv "$1.new" "$1"
 }
 
-# conda_tools FOLDER PACKAGE...: an environment of conda-forge's packages.
-conda_tools() {
-  local folder=$1 conda
-  shift
-  [[ $(cat "$folder/.packages" 2>/dev/null) == "$*" ]] && return
-  conda=$(type -P micromamba mamba conda | sed -n 1p) || true
-  [[ -n $conda ]] || die "the cross compiler and qemu come from conda-forge: put micromamba, mamba or conda on PATH"
-  say "Installing $* into $folder"
-  rm -rf "$folder"
-  "$conda" create -q -y -p "$folder" --override-channels -c conda-forge "$@" >&2
+# ensure_conda_tools NAME PACKAGE...: the environment $aarch64/NAME, of conda-forge's packages.
+ensure_conda_tools() {
+  local conda_packages=("${@:2}")
+  ensure_cached "aarch64/$1" check_conda_tools create_conda_tools
+}
+check_conda_tools() { [[ $(<"$1/.packages") == "${conda_packages[*]}" ]]; }
+create_conda_tools() {
+  conda_tool >/dev/null ||
+    die "the cross compiler and qemu come from conda-forge. Put micromamba, mamba or conda on PATH"
+  conda_create "$1" "${conda_packages[@]}"
   # This file only adds the environment's own x86-64 libraries to every binary's search path.
-  rm -f "$folder"/lib/gcc/*/*/specs
-  echo "$*" >"$folder/.packages"
+  rm -f "$1"/lib/gcc/*/*/specs
+  echo "${conda_packages[*]}" >"$1/.packages"
 }
 
 set_up_toolchain() {
   [[ $(uname -m) == x86_64 ]] ||
     die "this script cross-builds on x86-64. On an Arm machine, use scripts/build and scripts/test"
   # Its linker emits RELR, and its qemu knows the Neoverse CPUs and follows child processes.
-  conda_tools "$toolchain" gxx_impl_linux-aarch64=14 qemu-execve-aarch64=10 python=3.13 pybind11=3
+  ensure_conda_tools toolchain gxx_impl_linux-aarch64=14 qemu-execve-aarch64=10 python=3.13 pybind11=3
 
   # The start files, libgcc and libstdc++ are Debian's. conda-forge's have no BTI notes, and would
   # switch BTI off in everything that we link.

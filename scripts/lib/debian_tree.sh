@@ -44,7 +44,7 @@ debian_unpack() {
   shift 4
   [[ -d $tree ]] || rm -rf "$state"
   debian_has "$tree" "$@" && return
-  command -v apt-get >/dev/null || die "the aarch64 tests need apt-get, to fetch Debian's packages"
+  have apt-get || die "the aarch64 tests need apt-get, to fetch Debian's packages"
   [[ -e $keyring ]] || die "$keyring is missing. Install debian-archive-keyring"
   mirror=$(debian_mirror)
 
