@@ -1,0 +1,126 @@
+// Reads a model that was unzipped into a folder.
+#include <dirent.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+
+#include "runtime/archive/container.h"
+#include "runtime/archive/formats.h"
+#include "runtime/archive/layout.h"
+#include "runtime/archive/parallel.h"
+#include "runtime/archive/refusal.h"
+
+namespace pyplex::archive {
+namespace {
+
+std::vector<std::string> namesIn(const std::string& folder) {
+  const auto close = [](DIR* stream) { ::closedir(stream); };
+  const std::unique_ptr<DIR, decltype(close)> stream(::opendir(folder.c_str()), close);
+  if (!stream) throwErrno("listing " + quoted(folder) + " failed");
+  std::vector<std::string> names;
+  while (true) {
+    errno = 0;
+    const dirent* entry = ::readdir(stream.get());
+    if (!entry && errno != 0) throwErrno("listing " + quoted(folder) + " failed");
+    if (!entry) break;
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+std::string resolve(const std::string& path) {
+  char resolved[PATH_MAX];
+  if (!::realpath(path.c_str(), resolved)) throwErrno("following " + quoted(path) + " failed");
+  return resolved;
+}
+
+bool exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
+
+bool isModelRoot(const std::string& folder) {
+  return std::any_of(std::begin(kMarkers), std::end(kMarkers), [&](const Marker& marker) {
+    return exists(folder + "/" + std::string(marker.path));
+  });
+}
+
+class Folder final : public Container {
+ public:
+  explicit Folder(const std::string& path) : top_(resolve(path) + "/") {
+    // Look no deeper than unzip would put a model, so that a wrong path never walks a whole disk.
+    if (isModelRoot(top_)) {
+      walk("");
+      return;
+    }
+    for (const std::string& name : namesIn(top_)) {
+      if (isModelRoot(top_ + name)) add(name);
+    }
+    if (members_.empty()) {
+      throw Refusal(std::string(exists(top_ + "config.json")
+                                    ? "is a folder of weights and settings, such as a Hugging Face "
+                                      "model, not a torch.package: it holds no code"
+                                    : "is a folder that holds no unzipped torch.package, "
+                                      "TorchScript module or .pt2 export") +
+                    kSeeDocs);
+    }
+  }
+
+  const std::vector<Member>& members() const override { return members_; }
+
+  void extract(const std::vector<Placement>& placements, MemoryFile& out) override {
+    runJobs(placements.size(), out.size(), [&](std::size_t job, std::size_t) {
+      const Placement& placement = placements[job];
+      const Member& member = members_[placement.member];
+      const Descriptor file = Descriptor::open(top_ + member.path);
+      std::string block(std::min<std::uint64_t>(kBlockSize, member.size), '\0');
+      for (std::uint64_t at = 0; at < member.size; at += kBlockSize) {
+        const std::size_t size = std::min<std::uint64_t>(kBlockSize, member.size - at);
+        file.read(at, block.data(), size);
+        out.write(placement.offset + at, {block.data(), size});
+      }
+      file.checkUnchanged(statuses_[placement.member]);
+    });
+  }
+
+ private:
+  /// `folder` is relative to the top, and is empty or ends in a slash.
+  void walk(const std::string& folder) {
+    for (const std::string& name : namesIn(top_ + folder)) add(folder + name);
+  }
+
+  void add(const std::string& path) {
+    const std::string full = top_ + path;
+    struct stat status {};
+    if (::lstat(full.c_str(), &status) != 0) throwErrno("examining " + quoted(path) + " failed");
+    if (S_ISDIR(status.st_mode)) {
+      walk(path + "/");
+      return;
+    }
+    if (S_ISLNK(status.st_mode)) {
+      if (!resolve(full).starts_with(top_)) {
+        throw Refusal("holds " + quoted(path) + ", a link that leaves its folder");
+      }
+      if (::stat(full.c_str(), &status) != 0) throwErrno("following " + quoted(path) + " failed");
+    }
+    if (!S_ISREG(status.st_mode)) {
+      throw Refusal("holds " + quoted(path) + ", which is not a regular file");
+    }
+    members_.push_back({path, static_cast<std::uint64_t>(status.st_size)});
+    statuses_.push_back(status);
+  }
+
+  std::string top_;
+  std::vector<Member> members_;
+  std::vector<struct stat> statuses_;
+};
+
+}  // namespace
+
+std::unique_ptr<Container> openFolder(const std::string& path) {
+  return std::make_unique<Folder>(path);
+}
+
+}  // namespace pyplex::archive
