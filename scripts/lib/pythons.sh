@@ -19,6 +19,17 @@ venv_create() {
 # probe PYTHON QUESTION [ARGUMENT]...: see probe_python.py.
 probe() { "$1" -I "$root/scripts/lib/probe_python.py" "${@:2}"; }
 
+# Prints the executable that a name, a path or an environment's folder stands for. The Python is
+# asked for its own path, which sees through pyenv's shims.
+resolve_python() {
+  local given=$1 executable
+  if [[ -d $given ]]; then given=$given/bin/python; fi
+  have "$given" || die "cannot run $given: there is no such program"
+  executable=$(probe "$given" embeddable) || die "cannot build a bridge for $given"
+  [[ -x $executable ]] || die "$given is not a Python"
+  echo "$executable"
+}
+
 # find_base_python OLDEST NEWEST: prints the newest Python 3.x in that range that pyplex can embed
 # and that can make a venv.
 find_base_python() {
@@ -99,4 +110,31 @@ check_pybind11() { probe "$1/bin/python" pybind11 >/dev/null; }
 create_pybind11() {
   ensure_base_python 10 14
   venv_create "$base_python" "$1" 'pybind11>=3'
+}
+
+# take_python ARGUMENT...: sets python to the value of --python, and other_arguments to the rest.
+take_python() {
+  python=
+  other_arguments=()
+  while (($#)); do
+    case $1 in
+      --python=?*) python=${1#*=} ;;
+      --python)
+        [[ -n ${2-} ]] || usage_error "$1 needs a value"
+        python=$2 && shift
+        ;;
+      *) other_arguments+=("$1") ;;
+    esac
+    shift
+  done
+}
+
+# Makes sure that $python has torch and numpy. If it is empty, it becomes the default Python.
+ensure_torch_python() {
+  if [[ -z $python ]]; then
+    ensure_default_python
+    python=$cache/python/bin/python
+  fi
+  python=$(resolve_python "$python")
+  probe "$python" has torch numpy || die "install them there, or leave out --python"
 }
