@@ -12,8 +12,11 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-# The build's warning flags are meant for its own compiler.
-EXTRA_ARGUMENTS = ["--extra-arg=-w", "--extra-arg=-Wno-error"]
+EXTRA_ARGUMENTS = [
+    "--extra-arg=-w",  # The build's warning flags are meant for its own compiler.
+    "--extra-arg=-Wno-error",
+    "--extra-arg-before=--sysroot=/",  # conda-forge's clang would look in its environment.
+]
 
 
 def main(clang_tidy: str, build: str, jobs: str, *files: str) -> int:
