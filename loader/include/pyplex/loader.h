@@ -27,6 +27,10 @@ class LoadError : public std::runtime_error {
 /// Whether a library's symbols serve later loads in its namespace, as with RTLD_GLOBAL.
 enum class Scope { Local, Global };
 
+/// Whether a call to an undefined function fails the load, or ends the process if it is ever made,
+/// as with RTLD_LAZY. Everything that is defined is bound during the load either way.
+enum class Binding { Now, Lazy };
+
 /// A library in a namespace. Any thread may use it. Dropping it does not unload the library.
 class Library {
  public:
@@ -87,10 +91,15 @@ class Namespace {
 
   /// Loads a path or a soname with its dependencies, and runs their constructors.
   /// Throws LoadError, and then leaves the namespace as it was.
-  Library load(const std::string& name, Scope scope = Scope::Local);
+  Library load(const std::string& name, Scope scope = Scope::Local, Binding binding = Binding::Now);
 
   /// Everything that the namespace uses, in load order.
   std::vector<LibraryInfo> libraries() const;
+
+  /// Calls the handler that the namespace's code has set for a signal, on this thread. Such
+  /// handlers are only recorded, and never installed. False if it has neither set one nor ignores
+  /// the signal. Not for use inside a signal handler.
+  bool deliverSignal(int number);
 
   /// Runs the namespace's exit handlers and destructors, once. No thread may be running its code.
   void finalize();

@@ -1,0 +1,92 @@
+#include <cpuid.h>
+#include <elf.h>
+
+#include <cstring>
+
+#include "loader/arch/arch.h"
+
+extern "C" {
+// Read by the slow paths in x86_64.S. A size of zero means that the CPU has only FXSAVE.
+std::uint64_t pyplexXsaveSize = 0;
+std::uint32_t pyplexXsaveMask = 0;
+}
+
+namespace pyplex::loader::detail {
+namespace {
+
+using Kind = RelocationKind;
+
+constexpr RelocationType kRelocations[] = {
+    {R_X86_64_RELATIVE, Kind::Relative, "R_X86_64_RELATIVE"},
+    {R_X86_64_64, Kind::Absolute, "R_X86_64_64"},
+    {R_X86_64_GLOB_DAT, Kind::GotEntry, "R_X86_64_GLOB_DAT"},
+    {R_X86_64_JUMP_SLOT, Kind::PltEntry, "R_X86_64_JUMP_SLOT"},
+    {R_X86_64_IRELATIVE, Kind::Indirect, "R_X86_64_IRELATIVE"},
+    {R_X86_64_DTPMOD64, Kind::TlsModule, "R_X86_64_DTPMOD64"},
+    {R_X86_64_DTPOFF64, Kind::TlsOffset, "R_X86_64_DTPOFF64"},
+    {R_X86_64_TPOFF64, Kind::TlsStatic, "R_X86_64_TPOFF64"},
+    {R_X86_64_TLSDESC, Kind::TlsDescriptor, "R_X86_64_TLSDESC"},
+    {R_X86_64_32, Kind::Absolute32, "R_X86_64_32"},
+    {R_X86_64_PC32, Kind::PcRelative32, "R_X86_64_PC32"},
+    {R_X86_64_SIZE64, Kind::Size, "R_X86_64_SIZE64"},
+    {R_X86_64_SIZE32, Kind::Size32, "R_X86_64_SIZE32"},
+    {R_X86_64_NONE, Kind::None, "R_X86_64_NONE"},
+    {R_X86_64_COPY, Kind::Unsupported, "R_X86_64_COPY"},
+    {R_X86_64_32S, Kind::Unsupported, "R_X86_64_32S"},
+    {R_X86_64_PC64, Kind::Unsupported, "R_X86_64_PC64"},
+    {R_X86_64_TPOFF32, Kind::Unsupported, "R_X86_64_TPOFF32"},
+};
+
+// Saves x87, SSE, AVX, AVX-512 and APX state. AMX tiles would take 8 KiB of stack, and nothing
+// that a slow path calls touches them.
+[[gnu::constructor]] void measureXsaveArea() {
+  constexpr std::uint32_t kWanted = 0b1110'0111 | 1U << 19;
+  constexpr unsigned kStateLeaf = 0xd;
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx) || !(ecx & bit_OSXSAVE)) return;
+  asm("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
+  pyplexXsaveMask = eax & kWanted;
+  pyplexXsaveSize = 512 + 64;  // the legacy area and the header
+  for (unsigned component = 2; component < 32; ++component) {
+    if (!(pyplexXsaveMask >> component & 1)) continue;
+    __cpuid_count(kStateLeaf, component, eax, ebx, ecx, edx);
+    if (ebx + eax > pyplexXsaveSize) pyplexXsaveSize = ebx + eax;
+  }
+}
+
+std::uintptr_t threadPointer() {
+  std::uintptr_t pointer;
+  asm("mov %%fs:0, %0" : "=r"(pointer));
+  return pointer;
+}
+
+void writeThunk(std::byte* code, std::size_t recordDistance) {
+  constexpr unsigned char kCode[] = {
+      0xf3, 0x0f, 0x1e, 0xfa,           // endbr64
+      0x4c, 0x8d, 0x1d, 0,    0, 0, 0,  // lea record(%rip), %r11
+      0x41, 0xff, 0x23,                 // jmp *(%r11)
+  };
+  constexpr std::size_t kEndOfLea = 11;
+  const auto displacement = static_cast<std::int32_t>(recordDistance - kEndOfLea);
+  std::memcpy(code, kCode, sizeof kCode);
+  std::memcpy(code + kEndOfLea - sizeof displacement, &displacement, sizeof displacement);
+}
+
+}  // namespace
+
+constinit const ArchTraits kArch = {
+    .machine = EM_X86_64,
+    .triplet = "x86_64-linux-gnu",
+    .cacheFlags = 0x0303,
+    .relocations = kRelocations,
+    .gotEntriesTakeAddend = false,
+    .argumentRegisters = 6,
+    .featureProperty = 0,
+    .codeProtection = [](std::uint32_t) { return 0; },
+    .callIfuncResolver =
+        [](std::uintptr_t resolver) { return reinterpret_cast<std::uintptr_t (*)()>(resolver)(); },
+    .threadPointer = threadPointer,
+    .writeThunk = writeThunk,
+};
+
+}  // namespace pyplex::loader::detail

@@ -1,0 +1,70 @@
+#pragma once
+
+#include "loader/errors.h"
+#include "loader/object_index.h"
+#include "loader/overrides/environment.h"
+#include "loader/overrides/exit_handlers.h"
+#include "loader/overrides/process.h"
+#include "loader/overrides/signals.h"
+#include "loader/symbol_lookup.h"
+#include "loader/tls/exit_gate.h"
+
+namespace pyplex::loader::detail {
+
+/// All that a namespace owns. It is never destroyed, since its code may run until the process ends.
+/// Namespaces share no lock that is held for long, so they load in parallel.
+class NamespaceState {
+ public:
+  /// Throws LoadError.
+  static NamespaceState& create(NamespaceOptions options);
+
+  /// dlopen on behalf of `caller`. Null only for RTLD_NOLOAD. Throws LoadError.
+  LoadedObject* open(const std::string& name, int mode, const LoadedObject& caller);
+  /// dlclose. Throws LoadError if the library is not open.
+  void close(LoadedObject& object);
+  /// Throws LoadError if the handle is not from this namespace's dlopen. Needs the load lock.
+  LoadedObject& objectFor(void* handle) const;
+  void finalize();
+
+  /// Stands in for the main program: it has search paths, and no symbols.
+  LoadedObject& program() const { return *program_; }
+
+  /// Brings the index up to date with `objects`.
+  void publish();
+  void announceSharedLibrary(LoadedObject& object) const noexcept;
+  static Library libraryFor(LoadedObject& object) { return Library(&object); }
+
+  const int id;
+  const NamespaceOptions options;
+  Folders libraryPath;
+
+  /// Held for a whole load, constructors included, and guards the members up to the next comment.
+  RecursiveLock loadLock;
+  std::vector<std::unique_ptr<LoadedObject>> objects;
+  ObjectList globalScope;
+  UniqueSymbols uniqueSymbols;
+  OverrideThunks overrideThunks;
+  std::size_t constructedCount = 0;
+
+  /// Guards the tables below. Hold it briefly, and call no loaded code and take no lock meanwhile.
+  std::mutex tableMutex;
+  ObjectIndex index{tableMutex};
+  Environment environment;
+  ExitHandlers exitHandlers{tableMutex};
+  SignalTable signals{tableMutex};
+  ProcessState process;
+
+  ExitGate exitGate;
+
+ private:
+  explicit NamespaceState(NamespaceOptions namespaceOptions);
+  LoadedObject* link(const std::string& name, int mode, const LoadedObject& caller);
+  ObjectList findUnused() const;
+  void unload(const ObjectList& unused);
+
+  LoadedObject* program_ = nullptr;
+  bool unloading_ = false;
+  bool finalized_ = false;
+};
+
+}  // namespace pyplex::loader::detail

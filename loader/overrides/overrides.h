@@ -1,0 +1,79 @@
+// The parts of glibc that each namespace gets its own version of.
+//
+// Whenever a lookup ends in glibc, by any relocation or by dlsym, the symbol's name is tried here
+// first. Each file in this folder has one topic and one table. To add a topic, add its table below
+// and to the list in overrides.cpp.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "loader/loaded_object.h"
+
+namespace pyplex::loader::detail {
+
+/// Exactly one of `function`, `handler` and `variable` is set.
+struct Override {
+  std::string_view name;
+  void (*function)() = nullptr;
+  /// Its context is the calling library if `perLibrary` is set, else the namespace.
+  Thunk::Handler handler = nullptr;
+  bool perLibrary = false;
+  void* (*variable)(NamespaceState&) = nullptr;
+};
+
+using OverrideTable = std::vector<Override>;
+
+OverrideTable dlOverrides();
+OverrideTable environmentOverrides();
+OverrideTable exitOverrides();
+OverrideTable processOverrides();
+OverrideTable signalOverrides();
+OverrideTable threadOverrides();
+OverrideTable unwindingOverrides();
+
+const Override* findOverride(std::string_view name);
+
+/// The address that `user` gets. The caller holds the load lock.
+std::uintptr_t bindOverride(const Override& entry, LoadedObject& user);
+
+/// For a function that is the same in every namespace.
+template <typename Function>
+Override plain(std::string_view name, Function* function) {
+  return {.name = name, .function = reinterpret_cast<void (*)()>(function)};
+}
+
+template <typename Result, typename Context, typename... Parameters, std::size_t... kIndexes>
+std::uintptr_t callUnpacked(Result (*function)(Context&, Parameters...), void* context,
+                            [[maybe_unused]] CallArguments arguments,
+                            std::index_sequence<kIndexes...>) {
+  Context& first = *static_cast<Context*>(context);
+  if constexpr (std::is_void_v<Result>) {
+    function(first, arguments.get<Parameters>(kIndexes)...);
+    return 0;
+  } else if constexpr (std::is_pointer_v<Result>) {
+    return reinterpret_cast<std::uintptr_t>(
+        function(first, arguments.get<Parameters>(kIndexes)...));
+  } else {
+    return function(first, arguments.get<Parameters>(kIndexes)...);
+  }
+}
+
+template <typename Result, typename Context, typename... Parameters>
+auto parametersOf(Result (*)(Context&, Parameters...))
+    -> std::pair<Context*, std::index_sequence_for<Parameters...>>;
+
+/// For a function that takes the caller's NamespaceState& or LoadedObject&, and then the C
+/// function's own parameters, which must be integers or pointers. It must not throw.
+template <auto kFunction>
+Override withCaller(std::string_view name) {
+  using Shape = decltype(parametersOf(kFunction));
+  const Thunk::Handler handler = [](void* context, CallArguments arguments) {
+    return callUnpacked(kFunction, context, arguments, typename Shape::second_type());
+  };
+  return {.name = name,
+          .handler = handler,
+          .perLibrary = std::is_same_v<typename Shape::first_type, LoadedObject*>};
+}
+
+}  // namespace pyplex::loader::detail

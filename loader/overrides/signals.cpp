@@ -1,0 +1,142 @@
+#include "loader/overrides/signals.h"
+
+#include <ucontext.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "loader/namespace_state.h"
+#include "loader/overrides/overrides.h"
+
+namespace pyplex::loader::detail {
+namespace {
+
+// Follows a host that forks, as a daemon does. vfork runs no fork handlers, so its child differs.
+pid_t hostProcess = 0;
+
+[[gnu::constructor]] void followHostProcess() {
+  hostProcess = getpid();
+  pthread_atfork(nullptr, nullptr, [] { hostProcess = getpid(); });
+}
+
+int setAction(NamespaceState& space, int number, const struct sigaction* action,
+              struct sigaction* previous) {
+  return space.signals.exchange(number, action, previous);
+}
+
+template <int kFlags>
+sighandler_t setHandler(NamespaceState& space, int number, sighandler_t handler) {
+  struct sigaction action = {}, previous = {};
+  action.sa_handler = handler;
+  action.sa_flags = kFlags;
+  return space.signals.exchange(number, &action, &previous) == 0 ? previous.sa_handler : SIG_ERR;
+}
+
+constexpr int kSysvFlags = static_cast<int>(SA_RESETHAND | SA_NODEFER);
+
+int ignoreSignal(NamespaceState& space, int number) {
+  return setHandler<0>(space, number, SIG_IGN) == SIG_ERR ? -1 : 0;
+}
+
+int setInterrupting(NamespaceState& space, int number, int interrupt) {
+  struct sigaction action;
+  if (space.signals.exchange(number, nullptr, &action) != 0) return -1;
+  action.sa_flags = interrupt ? action.sa_flags & ~SA_RESTART : action.sa_flags | SA_RESTART;
+  return space.signals.exchange(number, &action, nullptr);
+}
+
+// Code that sets a handler and then signals itself expects that handler, not the host's end.
+bool handledHere(NamespaceState& space, int number) {
+  return !space.signals.ownsProcess() && space.signals.deliver(number);
+}
+
+int raiseSignal(NamespaceState& space, int number) {
+  return handledHere(space, number) ? 0 : raise(number);
+}
+
+int signalProcess(NamespaceState& space, pid_t process, int number) {
+  return process == getpid() && handledHere(space, number) ? 0 : kill(process, number);
+}
+
+int signalThread(NamespaceState& space, pthread_t thread, int number) {
+  return thread == pthread_self() && handledHere(space, number) ? 0 : pthread_kill(thread, number);
+}
+
+}  // namespace
+
+bool SignalTable::ownsProcess() const noexcept { return tookOver_ || getpid() != hostProcess; }
+
+int SignalTable::exchange(int number, const struct sigaction* action,
+                          struct sigaction* previous) noexcept {
+  // After vfork this table is the parent's memory, and the child really needs its handlers reset.
+  if (ownsProcess()) return sigaction(number, action, previous);
+  struct sigaction current;
+  if (sigaction(number, nullptr, &current) != 0) return -1;
+  if (action && (number == SIGKILL || number == SIGSTOP)) {
+    errno = EINVAL;
+    return -1;
+  }
+  const std::lock_guard lock(mutex_);
+  if (actions_[number]) current = *actions_[number];
+  if (action) actions_[number] = *action;
+  if (previous) *previous = current;
+  return 0;
+}
+
+bool SignalTable::deliver(int number) {
+  struct sigaction action;
+  {
+    const std::lock_guard lock(mutex_);
+    if (number <= 0 || number >= NSIG || !actions_[number]) return false;
+    action = *actions_[number];
+    if (action.sa_handler == SIG_DFL) return false;
+    if (action.sa_handler == SIG_IGN) return true;
+    if (action.sa_flags & SA_RESETHAND) actions_[number]->sa_handler = SIG_DFL;
+  }
+  if (action.sa_flags & SA_SIGINFO) {
+    siginfo_t info = {};
+    info.si_signo = number;
+    info.si_code = SI_USER;
+    info.si_pid = getpid();
+    info.si_uid = getuid();
+    ucontext_t context = {};
+    action.sa_sigaction(number, &info, &context);
+  } else {
+    action.sa_handler(number);
+  }
+  return true;
+}
+
+void SignalTable::takeOverProcess() noexcept {
+  if (std::exchange(tookOver_, true)) return;
+  for (int number = 1; number < NSIG; ++number) {
+    if (actions_[number]) sigaction(number, &*actions_[number], nullptr);
+  }
+}
+
+void SignalTable::forget(AddressRange code) noexcept {
+  const std::lock_guard lock(mutex_);
+  for (auto& action : actions_) {
+    if (action && code.contains(reinterpret_cast<std::uintptr_t>(action->sa_handler)))
+      action.reset();
+  }
+}
+
+OverrideTable signalOverrides() {
+  return {
+      withCaller<setAction>("sigaction"),
+      withCaller<setAction>("__sigaction"),
+      withCaller<setHandler<SA_RESTART>>("signal"),
+      withCaller<setHandler<SA_RESTART>>("bsd_signal"),
+      withCaller<setHandler<SA_RESTART>>("ssignal"),
+      withCaller<setHandler<kSysvFlags>>("sysv_signal"),
+      withCaller<setHandler<kSysvFlags>>("__sysv_signal"),
+      withCaller<ignoreSignal>("sigignore"),
+      withCaller<setInterrupting>("siginterrupt"),
+      withCaller<raiseSignal>("raise"),
+      withCaller<signalProcess>("kill"),
+      withCaller<signalThread>("pthread_kill"),
+  };
+}
+
+}  // namespace pyplex::loader::detail

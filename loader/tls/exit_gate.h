@@ -1,0 +1,36 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <atomic>
+
+namespace pyplex::loader::detail {
+
+/// Host threads end whenever they like, and their thread-local destructors then run a namespace's
+/// code. The gate keeps those from overlapping or following the namespace's static destructors.
+class ExitGate {
+ public:
+  /// Does nothing once the gate is closed.
+  void run(void (*destructor)(void*), void* argument) {
+    // Sequentially consistent on both sides: either we see the gate closed, or close() sees us.
+    running_.fetch_add(1);
+    if (!closed_.load()) destructor(argument);
+    running_.fetch_sub(1);
+  }
+
+  /// Waits for destructors that have begun. False if one still runs after about a second, as when
+  /// it waits for a lock that nobody will release.
+  bool close() {
+    closed_.store(true);
+    for (int turn = 0; turn < 1000 && running_.load() > 0; ++turn) usleep(1000);
+    return running_.load() <= 0;
+  }
+
+  void repairAfterFork() { running_.store(0); }
+
+ private:
+  std::atomic<int> running_{0};
+  std::atomic<bool> closed_{false};
+};
+
+}  // namespace pyplex::loader::detail

@@ -1,0 +1,22 @@
+// pthread keys for loaded code. glibc has 1,024, and each copy of Python and torch takes 14, so the
+// loader hands out keys of its own. The functions return what their pthread namesakes do.
+#pragma once
+
+#include <pthread.h>
+
+#include "loader/elf/layout.h"
+#include "loader/tls/thread_state.h"
+
+namespace pyplex::loader::detail {
+
+int createKey(NamespaceState& space, pthread_key_t* key, void (*destructor)(void*)) noexcept;
+int deleteKey(pthread_key_t key) noexcept;
+void* getKeyValue(pthread_key_t key) noexcept;
+int setKeyValue(pthread_key_t key, const void* value) noexcept;
+
+void runKeyDestructors(ThreadState& thread);
+
+/// Disarms the destructors that lie in code which is about to be unmapped.
+void forgetKeyDestructors(AddressRange code);
+
+}  // namespace pyplex::loader::detail

@@ -1,0 +1,74 @@
+#include "loader/tls/thread_state.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+
+#include "loader/namespace_state.h"
+#include "loader/tls/keys.h"
+
+namespace pyplex::loader::detail {
+
+extern "C" {
+[[gnu::tls_model("initial-exec")]] __thread ThreadTable pyplexThread;
+}
+
+namespace {
+
+pthread_key_t threadKey();
+
+// glibc calls key destructors in rounds. We keep the state for a second round, so that those of the
+// host's destructors that call into a namespace still find their thread's variables.
+void onThreadExit(void* value) {
+  auto* state = static_cast<ThreadState*>(value);
+  do {
+    runThreadDestructors(nullptr);
+    runKeyDestructors(*state);
+  } while (!state->destructors.empty());
+  if (!std::exchange(state->exiting, true) && pthread_setspecific(threadKey(), state) == 0) return;
+  pyplexThread = {};
+  delete state;
+}
+
+pthread_key_t threadKey() {
+  static const pthread_key_t key = [] {
+    pthread_key_t created;
+    if (pthread_key_create(&created, onThreadExit) != 0) {
+      throw LoadError("cannot create a namespace: the process has no pthread key left");
+    }
+    return created;
+  }();
+  return key;
+}
+
+}  // namespace
+
+void reserveThreadKey() { threadKey(); }
+
+ThreadState& currentThread() {
+  if (!pyplexThread.state) {
+    auto state = std::make_unique<ThreadState>();
+    if (pthread_setspecific(threadKey(), state.get()) != 0) throw std::bad_alloc();
+    pyplexThread.state = state.release();
+  }
+  return *pyplexThread.state;
+}
+
+void runThreadDestructors(const NamespaceState* space) {
+  if (!pyplexThread.state) return;
+  auto& pending = pyplexThread.state->destructors;
+  // A destructor may register others, so each turn starts from the end again.
+  while (true) {
+    const auto last = std::find_if(pending.rbegin(), pending.rend(), [&](const auto& destructor) {
+      return !space || destructor.space == space;
+    });
+    if (last == pending.rend()) return;
+    const ThreadState::Destructor destructor = *last;
+    pending.erase(std::next(last).base());
+    destructor.space->exitGate.run(destructor.function, destructor.argument);
+    // Release, so that an unload which sees the count at zero comes after the destructor.
+    if (destructor.pinned) destructor.pinned->pins.fetch_sub(1, std::memory_order_release);
+  }
+}
+
+}  // namespace pyplex::loader::detail

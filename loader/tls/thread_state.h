@@ -1,0 +1,71 @@
+// What the loader keeps for each thread. It appears on first use, so threads that are older than a
+// load need no visit, and goes when the thread ends, through the loader's only pthread key.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace pyplex::loader::detail {
+
+class LoadedObject;
+class NamespaceState;
+struct UnwindGuard;
+
+struct ThreadState {
+  struct OwnedBlock {
+    std::size_t module;
+    std::unique_ptr<void, decltype(&std::free)> memory;
+  };
+  struct KeyValue {
+    std::uint64_t generation = 0;
+    void* value = nullptr;
+  };
+  /// The destructor of a thread_local variable.
+  struct Destructor {
+    void (*function)(void*);
+    void* argument;
+    NamespaceState* space;
+    LoadedObject* pinned;  // may be null
+  };
+
+  /// TLS blocks by module number, null where this thread has not used the module.
+  std::vector<void*> blocks;
+  std::vector<OwnedBlock> ownedBlocks;
+  std::uint64_t unloadsSeen = 0;
+
+  std::vector<KeyValue> keyValues;
+  std::vector<Destructor> destructors;
+
+  std::string dlError;
+  bool dlErrorPending = false;
+  bool exiting = false;
+};
+
+/// The loader's own static TLS. It is small, because glibc has little to spare for a library that
+/// is dlopen'ed. The assembly reads the first two words.
+struct ThreadTable {
+  void** blocks;
+  std::size_t blockCount;
+  ThreadState* state;
+  /// The innermost callWithCleanup that this thread is in.
+  UnwindGuard* guard;
+};
+
+extern "C" {
+[[gnu::tls_model("initial-exec"),
+  gnu::visibility("hidden")]] extern __thread ThreadTable pyplexThread;
+}
+
+/// Takes the loader's pthread key if it has none yet. Throws LoadError.
+void reserveThreadKey();
+
+/// Throws std::bad_alloc.
+ThreadState& currentThread();
+
+/// Runs this thread's thread_local destructors for one namespace, or for all if it is null.
+void runThreadDestructors(const NamespaceState* space);
+
+}  // namespace pyplex::loader::detail
