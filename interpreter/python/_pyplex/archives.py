@@ -1,0 +1,163 @@
+"""The records of a model file, which the host has unpacked into a sealed memory file.
+
+This module does not import torch.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import io
+import os
+import sys
+import threading
+import weakref
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import _pyplex_native
+
+from .errors import PackageError
+
+# Loading passes through state that is global in torch (FX's tracer, the list of sparse tensors to
+# validate) and through importers that have no lock, so each interpreter loads one thing at a time.
+load_lock = threading.RLock()
+
+
+class Place(NamedTuple):
+    """Where some bytes lie in a memory file."""
+
+    offset: int
+    size: int
+
+
+class Index(NamedTuple):
+    """What an archive holds, in a form that means the same in every interpreter."""
+
+    key: int | bytes  # no other archive in the process has it
+    name: str
+    places: dict[str, Place]
+
+
+class MissingRecordError(RuntimeError):
+    """A RuntimeError, because that is what packaged code gets from torch's own reader."""
+
+
+class MissingModuleError(ModuleNotFoundError):
+    """Its message names the file that needs the module. Packaged code may catch it."""
+
+    @classmethod
+    def not_installed(cls, file: str, error: ModuleNotFoundError) -> MissingModuleError:
+        module = f"the module '{error.name}'" if error.name else f"a module ({error})"
+        message = f"{file} needs {module}, which is not installed for {sys.executable}"
+        return cls(message, name=error.name)
+
+
+def keep_alive(holder: object, owner: object) -> None:
+    """Makes `owner` live as long as `holder`, if that can be referred to weakly."""
+    with contextlib.suppress(TypeError):
+        finalizer: Any = weakref.finalize(holder, id, owner)  # it holds its arguments until it runs
+        finalizer.atexit = False
+
+
+def collect_garbage() -> None:
+    """Frees the models that sit in reference cycles, as FX graphs and importers do.
+
+    A server allocates so few Python objects that a full collection may otherwise never come.
+    """
+    if not sys.is_finalizing():
+        gc.collect()
+
+
+class Hold:
+    """An interpreter's hold on something that the host loads replicas from.
+
+    Dropping it collects garbage, so it must be in no cycle itself. Any frame can end up in one,
+    with all the frames that called it, so the host passes on `subject` and never the hold.
+    """
+
+    def __init__(self, subject: object, *, has_weights: bool = True, keep: object = None) -> None:
+        self.subject = subject
+        self._has_weights = has_weights
+        self._keep = keep
+
+    def __del__(self) -> None:
+        del self.subject
+        # A collection takes tens of milliseconds, which only weights are worth.
+        if self._has_weights:
+            collect_garbage()
+
+
+def map_file(fd: int) -> memoryview:
+    """A copy-on-write view of a whole file. No other view sees what is written to it."""
+    size = os.fstat(fd).st_size
+    return memoryview(_pyplex_native.map_private(fd, size) if size else bytearray())
+
+
+class Archive:
+    """Named records in a sealed file, whose descriptor stays open while `owner` is alive."""
+
+    def __init__(self, index: Index, fd: int, owner: object) -> None:
+        self.index = index
+        self.name = index.name
+        self.places = index.places
+        self.fd = fd
+        self._owner = owner
+
+    def map(self) -> memoryview:
+        """A new view of the file, which keeps this archive alive."""
+        view = map_file(self.fd)
+        keep_alive(view, self)
+        return view
+
+    def place(self, record: str) -> Place:
+        if record not in self.places:
+            raise MissingRecordError(f"{self.name} holds no '{record}'")
+        return self.places[record]
+
+    def read(self, record: str) -> bytes:
+        parts = []
+        offset, left = self.place(record)
+        while left:  # one read gives less than 2 GiB
+            parts.append(os.pread(self.fd, left, offset))
+            offset += len(parts[-1])
+            left -= len(parts[-1])
+        return b"".join(parts)
+
+    def read_all(self, records: Iterable[str]) -> dict[str, bytes]:
+        """Those of `records` that exist."""
+        return {record: self.read(record) for record in records if record in self.places}
+
+
+def decode_index(key: int, name: bytes, names: bytes, places: bytes) -> Index:
+    """Each name ends with a zero byte. Each place is two native 64-bit numbers."""
+    numbers = memoryview(places).cast("Q").tolist()
+    records = names.decode(errors="backslashreplace").split("\0")[:-1]
+    table = dict(zip(records, map(Place, numbers[::2], numbers[1::2]), strict=True))
+    return Index(key, name.decode(errors="backslashreplace"), table)
+
+
+def make_zip(records: Mapping[str, bytes], root: str = "archive/") -> io.BytesIO:
+    """A zip file in memory, for the parts of torch that can read nothing else."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for record, data in records.items():
+            archive.writestr(zipfile.ZipInfo(root + record), data)
+    buffer.seek(0)
+    return buffer
+
+
+@contextlib.contextmanager
+def blaming(name: str, *faults: type[Exception]) -> Iterator[None]:
+    """Turns a missing module or record, or one of `faults`, into a PackageError about `name`."""
+    try:
+        yield
+    except PackageError:
+        raise
+    except (MissingRecordError, MissingModuleError) as error:
+        raise PackageError(str(error)) from error
+    except ModuleNotFoundError as error:
+        raise PackageError(str(MissingModuleError.not_installed(name, error))) from error
+    except faults as error:
+        raise PackageError(f"cannot load {name}: {type(error).__name__}: {error}") from error

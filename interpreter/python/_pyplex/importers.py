@@ -1,0 +1,231 @@
+"""Torch's PackageImporter, reading from an archive and laying tensors over its memory.
+
+An importer sits in reference cycles, and caches all over Python keep its classes, and so itself,
+alive. It therefore refers to its archive weakly. The strong references come from its Lease, from
+the objects that it has loaded, and from their tensors.
+"""
+
+from __future__ import annotations
+
+import builtins
+import linecache
+import sys
+import weakref
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.package import PackageImporter
+from torch.package.package_importer import _package_imported_modules
+
+from . import storages, torchscript
+from .archives import (
+    Archive,
+    MissingModuleError,
+    MissingRecordError,
+    collect_garbage,
+    keep_alive,
+    load_lock,
+    make_zip,
+)
+
+
+def is_storage_record(record: str) -> bool:
+    return record.startswith(".data/") and record.endswith(".storage")
+
+
+class _Reader(torch._C.PyTorchFileReader):
+    """Python reads records through these methods.
+
+    TorchScript's C++ reads from the base class instead, which gets a zip file of only its code.
+    """
+
+    def __init__(self, archive: Archive) -> None:
+        script = [record for record in archive.places if record.startswith(torchscript.FOLDER)]
+        super().__init__(make_zip(archive.read_all([*torchscript.HEADER_RECORDS, *script])))
+        self.name = archive.name
+        self.archive = weakref.ref(archive)
+        self._sources: dict[str, bytes] = {}
+
+    def keep_sources(self, archive: Archive) -> None:
+        """Lets packaged code go on importing after the archive is gone."""
+        needed = [record for record in archive.places if record.endswith(".py")]
+        needed += [*torchscript.HEADER_RECORDS, ".data/extern_modules"]
+        self._sources = archive.read_all(needed)
+
+    def _live_archive(self, record: str) -> Archive:
+        archive = self.archive()
+        if archive is None:
+            raise MissingRecordError(f"cannot read '{record}': {self.name} has been unloaded")
+        return archive
+
+    def get_all_records(self) -> list[str]:
+        archive = self.archive()
+        return list(archive.places if archive else self._sources)
+
+    def has_record(self, name: str) -> bool:
+        archive = self.archive()
+        return name in (archive.places if archive else self._sources)
+
+    def get_record(self, name: str) -> bytes:
+        return self._sources[name] if name in self._sources else self._live_archive(name).read(name)
+
+    def get_storage_from_record(self, name: str, numel: int, dtype: Any) -> torch.Tensor:
+        archive = self._live_archive(name)
+        return storages.tensor_over(archive.map(), archive.place(name)).view(dtype)
+
+
+class SharingImporter(PackageImporter):
+    zip_reader: _Reader
+
+    def __init__(self, archive: Archive) -> None:
+        self._contexts: list[Any] = []  # one for each load in progress: loads can nest
+        self._is_leased = True
+        self._imports_running = 0
+        super().__init__(_Reader(archive))
+        self.filename = archive.name
+
+    @property
+    def subject(self) -> SharingImporter:
+        """Gets past a Lease, for the reason that archives.Hold gives."""
+        return self
+
+    @property
+    def storage_context(self) -> Any:
+        return self._contexts[-1] if self._contexts else None
+
+    @storage_context.setter
+    def storage_context(self, context: Any) -> None:
+        """load_pickle sets a new context just before it unpickles, and None afterwards."""
+        if context is None:
+            del self._contexts[-1:]
+            return
+        archive = self.zip_reader.archive()
+        if archive is not None:
+            places = {
+                record.removeprefix(".data/"): place
+                for record, place in archive.places.items()
+                if is_storage_record(record)
+            }
+            if places:
+                storages.fill_context(context, archive.map(), places)
+        self._contexts.append(context)
+
+    def load_pickle(self, package: str, resource: str, map_location: Any = None) -> Any:
+        with load_lock:
+            storages.hide_torchs_own_warning()
+            result = super().load_pickle(package, resource, map_location)
+        keep_alive(result, self.zip_reader.archive())
+        return result
+
+    def __import__(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        try:
+            return super().__import__(name, globals, locals, fromlist, level)
+        except ModuleNotFoundError:
+            # C code that imports something, as numpy does for its own parts, goes through the
+            # __import__ of the Python code that called it. That is no dependency of the package.
+            # It alone passes a list: an import statement passes None or a tuple.
+            if fromlist != [] or level != 0:
+                raise
+        return builtins.__import__(name)
+
+    def _do_find_and_load(self, name: str) -> Any:
+        self._imports_running += 1
+        try:
+            return super()._do_find_and_load(name)
+        finally:
+            self._imports_running -= 1
+            if not self._is_leased and not self._imports_running:
+                self._leave_global_tables()
+
+    def _load_module(self, name: str, parent: str) -> Any:
+        try:
+            return super()._load_module(name, parent)
+        except MissingModuleError:
+            raise
+        except ModuleNotFoundError as error:
+            if error.name != name or self._is_extern(name):
+                raise MissingModuleError.not_installed(self.filename, error) from error
+            message = f"{self.filename} needs the module '{name}', but neither holds it nor "
+            raise MissingModuleError(message + "lists it as extern", name=name) from None
+
+    def _is_extern(self, name: str) -> bool:
+        return any(f"{name}.".startswith(f"{extern}.") for extern in self.extern_modules)
+
+    def _make_module(self, name: str, filename: str | None, is_package: bool, parent: str) -> Any:
+        try:
+            return super()._make_module(name, filename, is_package, parent)
+        except BaseException:
+            # Torch keeps the half-made module, so a second try would fail in some obscure way.
+            module = self.modules.pop(name, None)
+            mangled = self._mangler.mangle(name)
+            _package_imported_modules.pop(mangled, None)
+            sys.modules.pop(mangled, None)
+            siblings = vars(self.modules[parent]) if parent else {}
+            if module is not None and siblings.get(name.rpartition(".")[2]) is module:
+                del siblings[name.rpartition(".")[2]]
+            raise
+
+    def _install_on_parent(self, parent: str, name: str, module: ModuleType) -> None:
+        # This is the one call between creating a module and running it. dataclasses, typing and
+        # others look up sys.modules[cls.__module__]. That name is mangled, so it clashes with none.
+        attributes = vars(module)
+        if attributes.get("__loader__") is self and attributes.get("__file__"):
+            sys.modules[module.__name__] = module
+        super()._install_on_parent(parent, name, module)
+
+    def _leave_global_tables(self) -> None:
+        prefix = self.id() + "."
+        tables: tuple[dict[str, Any], ...] = (sys.modules, linecache.cache)
+        for table in tables:
+            for key in list(table):
+                if isinstance(key, str) and key.startswith(prefix):
+                    table.pop(key, None)
+
+    def end_lease(self) -> None:
+        self._is_leased = False
+        self._leave_global_tables()
+
+
+class Lease(PackageImporter):
+    """Stands for an importer in every way, but is in no cycle, so it ends when it is dropped."""
+
+    def __init__(self, archive: Archive) -> None:
+        object.__setattr__(self, "_held", [SharingImporter(archive), archive])
+
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_held")[0], name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(object.__getattribute__(self, "_held")[0], name, value)
+
+    def __del__(self) -> None:
+        held = object.__getattribute__(self, "__dict__").pop("_held", None)
+        if held is None or sys.is_finalizing():
+            return
+        archive = held.pop()
+        held[0].end_lease()
+        survivor = weakref.ref(held.pop())
+        collect_garbage()
+        if (importer := survivor()) is not None:
+            importer.zip_reader.keep_sources(archive)
+
+
+_leases: weakref.WeakValueDictionary[int | bytes, Lease] = weakref.WeakValueDictionary()
+
+
+def lease(archive: Archive) -> Lease:
+    """A package and the movables made from it share one importer, and so the same classes."""
+    with load_lock:
+        result = _leases.get(archive.index.key)
+        if result is None:
+            result = _leases[archive.index.key] = Lease(archive)
+        return result
+
+
+def importer_of(module_name: str) -> Any:
+    """The PackageImporter, ours or torch's own, that made the module with this mangled name."""
+    module = _package_imported_modules.get(module_name)
+    return None if module is None else module.__loader__

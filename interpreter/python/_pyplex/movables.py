@@ -1,0 +1,291 @@
+"""Pickles an object for every interpreter. runtime/movable.cpp calls it.
+
+The bulk (torch's storages and numpy's arrays) stays out of the pickle. It goes once into a memory
+file, which each replica maps copy-on-write. What pickle cannot name goes by a persistent id:
+
+    ("storage", storage, dtype)        a storage, by its number; dtype is None for an untyped one
+    ("script", script)                 a TorchScript module, by its number
+    ("module", package, name)          a module, from a package with that number or else None
+    ("global", package, module, name)  a class or a function from a package
+
+Nothing here imports torch for an object that does not need it.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import io
+import os
+import pickle
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from types import FunctionType, ModuleType
+from typing import Any
+
+from .archives import Archive, Hold, Index, Place, load_lock, map_file
+
+_ALIGNMENT = 64
+_MANGLED = "<torch_package_"
+
+
+@dataclass
+class _Manifest:
+    """Everything but the bulk."""
+
+    pickle: bytes = b""
+    buffers: list[Place] = field(default_factory=list)  # pickle's out-of-band buffers, in order
+    storages: list[tuple[Place, str]] = field(default_factory=list)  # each with its device
+    # For each module its records, and the number of the storage for each of its keys.
+    scripts: list[tuple[dict[str, bytes], dict[str, int]]] = field(default_factory=list)
+    # For each package its index, and which of the movable's files it lies in.
+    packages: list[tuple[Index, int]] = field(default_factory=list)
+
+
+def _is_packaged(value: object) -> bool:
+    if not isinstance(value, (type, FunctionType, ModuleType)):
+        return False
+    name = vars(value).get("__name__") if isinstance(value, ModuleType) else value.__module__
+    return isinstance(name, str) and name.startswith(_MANGLED)
+
+
+def _look_up(module: object, qualified_name: str) -> object:
+    return functools.reduce(getattr, qualified_name.split("."), module)
+
+
+def _rebuild_graph_module(body: dict[str, Any], source: str, names: dict[str, Any]) -> Any:
+    from torch.fx.graph_module import _deserialize_graph_module, _forward_from_src
+
+    return _deserialize_graph_module(_forward_from_src(source, names), body)
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, output: io.BytesIO, snapshot: Snapshot) -> None:
+        super().__init__(output, protocol=5, buffer_callback=snapshot.add_buffer)
+        self._snapshot = snapshot
+
+    def persistent_id(self, obj: Any) -> tuple[Any, ...] | None:
+        if _is_packaged(obj):
+            return self._snapshot.name_packaged(obj)
+        if isinstance(obj, ModuleType):
+            return ("module", None, obj.__name__)
+        torch = sys.modules.get("torch")
+        if torch is None:
+            return None
+        if isinstance(obj, torch.storage.TypedStorage):
+            return ("storage", self._snapshot.add_storage(obj), obj.dtype)
+        if isinstance(obj, torch.UntypedStorage):
+            return ("storage", self._snapshot.add_storage(obj), None)
+        if isinstance(obj, torch.jit.ScriptModule):
+            return ("script", self._snapshot.add_script(obj))
+        return None
+
+    def reducer_override(self, obj: Any) -> Any:
+        """FX pickles a graph as source with import statements, which cannot reach a package."""
+        fx = sys.modules.get("torch.fx")
+        if fx is None or not isinstance(obj, fx.GraphModule):
+            return NotImplemented
+        code = obj.recompile()
+        if not any(map(_is_packaged, code.globals.values())):
+            return NotImplemented
+        body = {name: value for name, value in vars(obj).items() if name != "_graph"}
+        return _rebuild_graph_module, (body, code.src, dict(code.globals))
+
+
+class Snapshot:
+    """Pickles an object. The host then makes a file of `size` bytes, for `write` to fill."""
+
+    def __init__(self, value: object) -> None:
+        self.size = 0
+        self._manifest = _Manifest()
+        self._bulk: list[tuple[Place, Any]] = []  # each a buffer or an untyped storage
+        self._archives: list[Archive] = []
+        # The number given to each thing, and the thing, so that its address cannot be reused.
+        self._numbers: dict[object, tuple[int, object]] = {}
+
+        if "torch" in sys.modules:
+            from . import storages
+
+            storages.hide_torchs_own_warning()
+        output = io.BytesIO()
+        _Pickler(output, self).dump(value)
+        self._manifest.pickle = output.getvalue()
+
+    def manifest(self) -> bytes:
+        return pickle.dumps(self._manifest)
+
+    def archive_fds(self) -> list[int]:
+        """The files of the packages that the object's code comes from."""
+        return [archive.fd for archive in self._archives]
+
+    def write(self, fd: int) -> None:
+        for place, data in self._bulk:
+            if isinstance(data, memoryview):
+                _write_all(fd, data, place.offset)
+            else:
+                from . import storages
+
+                on_cpu = data.cpu()
+                _write_all(fd, storages.bytes_of(on_cpu), place.offset)
+
+    def _reserve(self, data: Any, size: int) -> Place:
+        place = Place(self.size, size)
+        self.size += -(-size // _ALIGNMENT) * _ALIGNMENT
+        self._bulk.append((place, data))
+        return place
+
+    def add_buffer(self, buffer: pickle.PickleBuffer) -> None:
+        data = buffer.raw()
+        self._manifest.buffers.append(self._reserve(data, len(data)))
+
+    def add_storage(self, storage: Any) -> int:
+        from . import storages
+
+        storage = storages.untyped(storage)
+        key = ("storage", storage._cdata)
+        if key not in self._numbers:
+            self._numbers[key] = len(self._manifest.storages), storage
+            place = self._reserve(storage, storage.nbytes())
+            self._manifest.storages.append((place, str(storage.device)))
+        return self._numbers[key][0]
+
+    def add_script(self, module: Any) -> int:
+        from . import torchscript
+
+        key = ("script", id(module))
+        if key not in self._numbers:
+            self._numbers[key] = len(self._manifest.scripts), module
+            records, storages = torchscript.take_apart(module)
+            numbers = {name: self.add_storage(storage) for name, storage in storages.items()}
+            self._manifest.scripts.append((records, numbers))
+        return self._numbers[key][0]
+
+    def name_packaged(self, value: Any) -> tuple[Any, ...]:
+        from . import importers
+
+        is_module = isinstance(value, ModuleType)
+        mangled = value.__name__ if is_module else value.__module__
+        importer = importers.importer_of(mangled)
+        if importer is None:
+            raise pickle.PicklingError(f"cannot pickle {value!r}: its package is gone")
+        module = mangled.partition(".")[2]
+        if is_module:
+            return ("module", self._add_package(importer), module)
+        name = value.__qualname__
+        try:
+            found = _look_up(importer.import_module(module), name)
+        except AttributeError:
+            found = None
+        if found is not value:
+            raise pickle.PicklingError(f"cannot pickle {value!r}: its module does not export it")
+        return ("global", self._add_package(importer), module, name)
+
+    def _add_package(self, importer: Any) -> int:
+        from . import importers
+
+        key = ("package", id(importer))
+        if key in self._numbers:
+            return self._numbers[key][0]
+        self._numbers[key] = len(self._manifest.packages), importer
+
+        reader = importer.zip_reader
+        archive = reader.archive() if isinstance(importer, importers.SharingImporter) else None
+        if archive is not None:
+            self._archives.append(archive)
+            self._manifest.packages.append((archive.index, len(self._archives)))
+        else:
+            # The host does not hold this package, so its code has to travel with the object.
+            places = {}
+            for record in reader.get_all_records():
+                if not importers.is_storage_record(record):
+                    data = memoryview(reader.get_record(record))
+                    places[record] = self._reserve(data, len(data))
+            self._manifest.packages.append((Index(os.urandom(16), importer.filename, places), 0))
+        return self._numbers[key][0]
+
+
+def _write_all(fd: int, data: memoryview, offset: int) -> None:
+    while data:
+        count = os.pwrite(fd, data, offset)
+        data, offset = data[count:], offset + count
+
+
+@dataclass
+class _Source:
+    """What an interpreter loads its replica from."""
+
+    manifest: _Manifest
+    fd: int
+    owner: object
+    importers: list[Any]
+
+    def load(self) -> object:
+        with load_lock:
+            return _Unpickler(self).load()
+
+
+def open_movable(manifest: bytes, files: Sequence[tuple[int, object]]) -> Hold:
+    """`files` are the one with the bulk, and then those of the packages.
+
+    Each is a descriptor, or -1 if there is no bulk, and an owner that keeps it open.
+    """
+    contents: _Manifest = pickle.loads(manifest)
+    if not contents.packages:
+        return _hold(contents, files[0], [])
+    from .importers import lease
+
+    archives = [Archive(index, *files[file]) for index, file in contents.packages]
+    return _hold(contents, files[0], [lease(archive) for archive in archives])
+
+
+def _hold(manifest: _Manifest, bulk: tuple[int, object], leases: list[Any]) -> Hold:
+    source = _Source(manifest, *bulk, [lease.subject for lease in leases])
+    return Hold(source, has_weights=source.fd >= 0, keep=leases)
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, source: _Source) -> None:
+        self._source = source
+        self._view = map_file(source.fd) if source.fd >= 0 else memoryview(bytearray())
+        self._tensors: dict[int, Any] = {}
+        self._scripts: dict[int, Any] = {}
+        buffers = [self._view[offset : offset + size] for offset, size in source.manifest.buffers]
+        super().__init__(io.BytesIO(source.manifest.pickle), buffers=buffers)
+
+    def persistent_load(self, pid: Any) -> Any:
+        kind, *details = pid
+        return getattr(self, f"_load_{kind}")(*details)
+
+    def _load_module(self, package: int | None, name: str) -> Any:
+        importer = importlib if package is None else self._source.importers[package]
+        return importer.import_module(name)
+
+    def _load_global(self, package: int, module: str, name: str) -> object:
+        return _look_up(self._load_module(package, module), name)
+
+    def _tensor(self, number: int) -> Any:
+        """The bytes of a storage, on its device."""
+        from . import storages
+
+        if number not in self._tensors:
+            if not self._tensors:
+                storages.hide_torchs_own_warning()
+            place, device = self._source.manifest.storages[number]
+            self._tensors[number] = storages.tensor_over(self._view, place).to(device)
+        return self._tensors[number]
+
+    def _load_storage(self, number: int, dtype: Any) -> Any:
+        from . import storages
+
+        storage = storages.storage_of(self._tensor(number))
+        return storage if dtype is None else storages.typed(storage, dtype)
+
+    def _load_script(self, number: int) -> Any:
+        from . import torchscript
+
+        if number not in self._scripts:
+            records, numbers = self._source.manifest.scripts[number]
+            tensors = {key: self._tensor(storage) for key, storage in numbers.items()}
+            self._scripts[number] = torchscript.build_module(records, tensors)
+        return self._scripts[number]
