@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <optional>
 
 #include "runtime/archive/container.h"
@@ -24,6 +25,12 @@ struct Piece {
 
   std::uint64_t unpackedSize() const { return entry->isStored ? end - begin : entry->size; }
 };
+
+constexpr std::uint64_t kUnplaced = UINT64_MAX;
+
+[[noreturn]] void throwImpossibleSize(const ZipEntry& entry) {
+  throw Refusal("is corrupt: " + quoted(entry.path) + " has an impossible size");
+}
 
 /// Splits the stored members, so that no piece of one is larger than a job.
 std::vector<Piece> split(const std::vector<Piece>& members) {
@@ -94,34 +101,49 @@ class ZipContainer final : public Container {
     return *readers_[worker];
   }
 
-  /// One piece for each member that has any bytes, in the input's order.
+  /// One piece for each placed member that has any bytes, in the input's order.
   std::vector<Piece> locate(const std::vector<Placement>& placements) {
+    std::vector<std::uint64_t> targets(entries_.size(), kUnplaced);
+    for (const Placement& placement : placements) targets[placement.member] = placement.offset;
+
+    // Look at the others too, since a damaged name may be what has left them out.
     std::vector<Piece> pieces;
-    for (const Placement& placement : placements) {
-      const ZipEntry& entry = entries_[placement.member];
-      const auto impossible = [&] {
-        return Refusal("is corrupt: " + quoted(entry.path) + " has an impossible size");
-      };
-      if (entry.isStored && entry.size != entry.packedSize) throw impossible();
+    for (std::size_t i = 0; i < entries_.size(); ++i) {
+      const ZipEntry& entry = entries_[i];
+      if (entry.isStored && entry.size != entry.packedSize) throwImpossibleSize(entry);
       if (entry.size == 0) {
         if (entry.hasChecksum()) throwChecksumMismatch(entry);
         continue;
       }
-      if (entry.packedSize == 0 || entry.packedSize > input_.size()) throw impossible();
+      if (entry.packedSize == 0 || entry.packedSize > input_.size()) throwImpossibleSize(entry);
       const std::uint64_t begin = reader(0).dataOffset(entry);
-      if (entry.packedSize > input_.size() - begin) throw impossible();
-      pieces.push_back({&entry, begin, begin + entry.packedSize, placement.offset});
+      if (entry.packedSize > input_.size() - begin) throwImpossibleSize(entry);
+      pieces.push_back({&entry, begin, begin + entry.packedSize, targets[i]});
     }
 
     std::sort(pieces.begin(), pieces.end(),
               [](const Piece& a, const Piece& b) { return a.begin < b.begin; });
-    for (std::size_t i = 1; i < pieces.size(); ++i) {
-      if (pieces[i].begin < pieces[i - 1].end) {
+    for (std::size_t i = 0; i < pieces.size(); ++i) {
+      const std::uint64_t previousEnd = i == 0 ? 0 : pieces[i - 1].end;
+      if (pieces[i].begin < previousEnd) {
         throw Refusal("is corrupt: " + quoted(pieces[i].entry->path) + " overlaps " +
                       quoted(pieces[i - 1].entry->path));
       }
+      checkName(pieces[i], previousEnd);
     }
+    std::erase_if(pieces, [](const Piece& piece) { return piece.target == kUnplaced; });
     return pieces;
+  }
+
+  /// No checksum covers a member's name, but the header just before its bytes repeats it.
+  void checkName(const Piece& piece, std::uint64_t previousEnd) const {
+    constexpr std::uint64_t kLongestNameAndExtra = 2 * 0xffff;
+    std::string header(std::min(piece.begin - previousEnd, kLongestNameAndExtra), '\0');
+    input_.read(piece.begin - header.size(), header.data(), header.size());
+    const std::string& path = piece.entry->path;
+    if (!::memmem(header.data(), header.size(), path.data(), path.size())) {
+      throw Refusal("is corrupt: the name " + quoted(path) + " does not match its member's header");
+    }
   }
 
   void copy(Piece& piece, std::size_t worker, MemoryFile& out) {
@@ -130,6 +152,7 @@ class ZipContainer final : public Container {
     for (std::uint64_t at = piece.begin; at < piece.end; at += kBlockSize) {
       const std::size_t size = std::min<std::uint64_t>(kBlockSize, piece.end - at);
       input_.read(at, block.data(), size);
+      input_.release(piece.begin, at + size);
       if (piece.entry->hasChecksum()) {
         piece.crc = crc32_z(piece.crc, reinterpret_cast<const Bytef*>(block.data()), size);
       }
@@ -144,7 +167,7 @@ class ZipContainer final : public Container {
     zip.unpack(*piece.entry, [&](std::string_view block) {
       out.write(target, block);
       target += block.size();
-      if (zip.position() >= released + kJobSize) {
+      if (zip.position() >= released + kBlockSize) {
         input_.release(released, zip.position());
         released = zip.position();
       }

@@ -33,7 +33,7 @@ std::vector<ZipEntry> ZipReader::entries() {
     // zip_stat_index may have guessed at the name's encoding, while torch takes the bytes.
     const char* name = zip_get_name(zip_.get(), index, ZIP_FL_ENC_RAW);
     std::string path = name ? name : "";
-    if (path.ends_with('/') || path.ends_with('\\')) continue;
+    if (stat.size == 0 && (path.ends_with('/') || path.ends_with('\\'))) continue;
     if (stat.encryption_method != ZIP_EM_NONE) {
       throw Refusal("is encrypted: unpack it with its password, and load the folder");
     }
