@@ -1,0 +1,142 @@
+// The life of a Python and of its thread states, and the table that the runtime calls.
+
+#include "interpreter/calls.h"
+#include "interpreter/dlpack_codes.h"
+#include "interpreter/native_module.h"
+#include "interpreter/support.h"
+
+namespace pyplex::bridge {
+namespace {
+
+struct SourceFile {
+  const char* path;
+  const char* text;
+};
+
+constexpr SourceFile kSourceFiles[] = {
+#include "python_sources.inc"
+};
+
+// Our Python code is served by an importer that is itself one of those files.
+constexpr const char* kBootstrap = R"(
+import sys
+module = sys.modules["_pyplex.modules"] = type(sys)("_pyplex.modules")
+exec(compile(files["_pyplex/modules.py"], "<pyplex>/_pyplex/modules.py", "exec"), vars(module))
+module.install(files)
+import _pyplex.operations
+)";
+
+/// Configures Python as its executable would, except for what belongs to the host: the locale,
+/// signals and C's standard streams.
+PyStatus initialize(const char* executable) {
+  PyPreConfig preConfig;
+  PyPreConfig_InitPythonConfig(&preConfig);
+  preConfig.parse_argv = 0;
+  preConfig.configure_locale = 0;
+  preConfig.utf8_mode = 1;
+  PyStatus status = Py_PreInitialize(&preConfig);
+  if (PyStatus_Exception(status) != 0) return status;
+  if (PyImport_AppendInittab("_pyplex_native", initNativeModule) != 0) return PyStatus_NoMemory();
+
+  PyConfig config;
+  PyConfig_InitPythonConfig(&config);
+  config.parse_argv = 0;
+  config.install_signal_handlers = 0;
+  config.configure_c_stdio = 0;
+  // From this, Python works out sys.executable, the prefix and any virtual environment.
+  status = PyConfig_SetBytesString(&config, &config.program_name, executable);
+  if (PyStatus_Exception(status) == 0) status = Py_InitializeFromConfig(&config);
+  PyConfig_Clear(&config);
+  return status;
+}
+
+void importOurModules() {
+  const py::dict files;
+  for (const SourceFile& file : kSourceFiles) files[file.path] = file.text;
+  const py::dict globals;
+  globals["files"] = files;
+  own(PyRun_String(kBootstrap, Py_file_input, globals.ptr(), globals.ptr()));
+}
+
+void start(const char* executable, PyplexReceiver receiver) {
+  const PyStatus status = initialize(executable);
+  if (PyStatus_Exception(status) != 0) {
+    replyWithError(receiver, "RuntimeError",
+                   status.err_msg != nullptr ? status.err_msg : "Python asked to exit");
+    return;
+  }
+  try {
+    importOurModules();
+    PyplexNode none{};
+    receiver.receive(receiver.context, PyplexStatus::Ok, &none);
+  } catch (const std::exception&) {
+    replyWithCurrentException(receiver);
+  }
+  PyEval_SaveThread();
+}
+
+void finalize() {
+  PyGILState_Ensure();
+  Py_FinalizeEx();
+}
+
+int enter(void** newThreadState) {
+  const bool first = PyGILState_GetThisThreadState() == nullptr;
+  const PyGILState_STATE entry = PyGILState_Ensure();
+  if (first) {
+    // A count that is never given back keeps the state for the thread's next entry.
+    PyGILState_Ensure();
+    *newThreadState = PyThreadState_Get();
+  }
+  return entry;
+}
+
+void leave(int entry) { PyGILState_Release(static_cast<PyGILState_STATE>(entry)); }
+
+/// From Python 3.12, deleting another thread's state makes the calling thread forget its own, so
+/// that its next PyGILState_Ensure deadlocks. A temporary state takes that loss, and switching
+/// back from it restores the link.
+void deleteThreadState(PyThreadState* ended) {
+  PyThreadState_Clear(ended);
+  PyThreadState* temporary = PyThreadState_New(PyInterpreterState_Get());
+  if (temporary == nullptr) return;
+  PyThreadState* own = PyThreadState_Swap(temporary);
+  PyThreadState_Clear(temporary);
+  PyThreadState_Delete(ended);
+  PyThreadState_DeleteCurrent();
+  PyEval_RestoreThread(own);
+}
+
+void release(const PyplexGarbage* items, std::size_t count) {
+  bool collect = false;
+  for (const PyplexGarbage* item = items; item != items + count; ++item) {
+    switch (item->kind) {
+      case PyplexGarbageKind::Replica:
+        collect = true;
+        [[fallthrough]];
+      case PyplexGarbageKind::Object:
+        Py_DECREF(static_cast<PyObject*>(item->pointer));
+        break;
+      case PyplexGarbageKind::Tensor:
+        dlpack::destroy(static_cast<DLManagedTensor*>(item->pointer));
+        break;
+      case PyplexGarbageKind::ThreadState:
+        deleteThreadState(static_cast<PyThreadState*>(item->pointer));
+        break;
+    }
+  }
+  if (collect) {
+    // PyGC_Collect does nothing while the program has automatic collection turned off.
+    const bool wasEnabled = PyGC_Enable() != 0;
+    PyGC_Collect();
+    if (!wasEnabled) PyGC_Disable();
+  }
+}
+
+constexpr PyplexBridge kBridge{
+    kPyplexBridgeVersion, start, finalize, enter, leave, call, release, interrupt};
+
+}  // namespace
+}  // namespace pyplex::bridge
+
+const PyplexBridge* pyplexBridge() { return &pyplex::bridge::kBridge; }

@@ -1,0 +1,139 @@
+#include "interpreter/calls.h"
+
+#include <array>
+#include <cstring>
+#include <mutex>
+
+#include "interpreter/torch_support.h"
+#include "interpreter/values.h"
+
+namespace pyplex::bridge {
+namespace {
+
+// Guards every PyplexInterruptTarget where there is no GIL. Nothing waits for the GIL under it.
+std::mutex interruptMutex;
+
+/// While it lives, `interrupt` can reach this thread. It takes back what was not yet raised.
+class Interruptible {
+ public:
+  explicit Interruptible(PyplexInterruptTarget* target) : target_(target) {
+    if (target_ == nullptr) return;
+    const std::lock_guard lock(interruptMutex);
+    *target_ = {PyThread_get_thread_ident(), true, false};
+  }
+  Interruptible(const Interruptible&) = delete;
+  Interruptible& operator=(const Interruptible&) = delete;
+  ~Interruptible() {
+    if (target_ == nullptr) return;
+    const std::lock_guard lock(interruptMutex);
+    target_->running = false;
+    if (target_->interrupted) PyThreadState_SetAsyncExc(target_->thread, nullptr);
+  }
+
+ private:
+  PyplexInterruptTarget* target_;
+};
+
+py::object findCallable(const PyplexCall& request) {
+  py::object target =
+      request.target != nullptr
+          ? py::reinterpret_borrow<py::object>(static_cast<PyObject*>(request.target))
+          : py::module_::import("_pyplex.operations");
+  if (request.methodSize == 0) return target;
+  PyObject* name =
+      PyUnicode_FromStringAndSize(request.method, static_cast<Py_ssize_t>(request.methodSize));
+  if (name != nullptr) PyUnicode_InternInPlace(&name);
+  return own(PyObject_GetAttr(target.ptr(), own(name).ptr()));
+}
+
+py::object invoke(const PyplexCall& request) {
+  const PyplexArguments& arguments = request.arguments;
+  PyplexNode* cursor = arguments.nodes;
+  const py::tuple positional(arguments.positional);
+  for (std::size_t i = 0; i < arguments.positional; ++i) {
+    PyTuple_SET_ITEM(positional.ptr(), i, readValue(cursor).release().ptr());
+  }
+  py::object keywords = arguments.keywords == 0 ? py::object() : py::dict();
+  for (std::size_t i = 0; i < arguments.keywords; ++i) {
+    const py::object name = readValue(cursor);
+    if (keywords.contains(name)) {
+      PyErr_Format(PyExc_TypeError, "got multiple values for keyword argument %R", name.ptr());
+      throw py::error_already_set();
+    }
+    keywords[name] = readValue(cursor);
+  }
+  const py::object callable = findCallable(request);
+
+  // Reading the arguments may import torch, which an interruption would leave half done.
+  const NoGradients noGradients(request.withoutGradients);
+  const Interruptible interruptible(request.interruptTarget);
+  return own(PyObject_Call(callable.ptr(), positional.ptr(), keywords.ptr()));
+}
+
+void replyWithPythonError(const py::error_already_set& error, PyplexReceiver receiver) {
+  const py::handle traceback = error.trace() ? error.trace().ptr() : Py_None;
+  const py::tuple description = helper("_pyplex.errors", "describe")(error.value(), traceback);
+  NodeWriter writer;
+  for (int i = 1; i <= 3; ++i) writer.write(PyTuple_GET_ITEM(description.ptr(), i));
+  const auto status = static_cast<PyplexStatus>(description[0].cast<std::uint32_t>());
+  receiver.receive(receiver.context, status, writer.nodes());
+}
+
+}  // namespace
+
+void call(const PyplexCall* request, PyplexReceiver receiver) {
+  try {
+    const py::object result = invoke(*request);
+    NodeWriter writer;
+    if (request->wantObject) {
+      writer.writeReference(result);
+    } else {
+      writer.write(result);
+    }
+    receiver.receive(receiver.context, PyplexStatus::Ok, writer.nodes());
+  } catch (const std::exception&) {
+    replyWithCurrentException(receiver);
+  }
+}
+
+void interrupt(PyplexInterruptTarget* target) {
+  try {
+    const py::object exception = helper("_pyplex.errors", "DeadlineExceeded");
+    const std::lock_guard lock(interruptMutex);
+    if (!target->running) return;
+    target->interrupted = true;
+    PyThreadState_SetAsyncExc(target->thread, exception.ptr());
+  } catch (const std::exception&) {
+    // Out of memory. The runtime tries again until the call ends.
+    return;
+  }
+}
+
+void replyWithCurrentException(PyplexReceiver receiver) noexcept {
+  try {
+    throw;
+  } catch (const py::error_already_set& error) {
+    try {
+      replyWithPythonError(error, receiver);
+    } catch (const std::exception&) {
+      // No Python code can run, for lack of memory or of stack.
+      replyWithError(receiver, PyExceptionClass_Name(error.type().ptr()), error.what());
+    }
+  } catch (const std::bad_alloc&) {
+    replyWithError(receiver, "MemoryError", "out of memory");
+  } catch (const std::exception& error) {
+    replyWithError(receiver, "SystemError", error.what());
+  }
+}
+
+void replyWithError(PyplexReceiver receiver, const char* type, const char* message) noexcept {
+  const std::array texts{type, message, ""};
+  std::array<PyplexNode, 3> nodes{};
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    nodes[i] = {PyplexKind::String, std::strlen(texts[i]), {}};
+    nodes[i].text = texts[i];
+  }
+  receiver.receive(receiver.context, PyplexStatus::PythonError, nodes.data());
+}
+
+}  // namespace pyplex::bridge

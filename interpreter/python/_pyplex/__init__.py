@@ -1,0 +1,1 @@
+"""pyplex's own code inside each interpreter. It is embedded in the bridge, and is not an API."""

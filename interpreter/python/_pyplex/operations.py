@@ -1,0 +1,90 @@
+"""What the runtime does in an interpreter. It calls these functions by name."""
+
+from __future__ import annotations
+
+import builtins
+import importlib
+import sys
+
+# Before Python 3.13, whichever thread first imports threading is taken for the main one, and
+# finalising waits for it. So that must happen now, and not later on one of the host's threads.
+import threading  # noqa: F401
+
+from _pyplex import errors  # noqa: F401  (an interruption cannot wait for an import)
+from _pyplex.modules import register_function, register_source  # noqa: F401
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+    from typing import Any
+
+get_attribute = builtins.getattr
+has_attribute = builtins.hasattr
+set_attribute = builtins.setattr
+represent = builtins.repr
+import_module = importlib.import_module
+
+
+def identity(value: object) -> object:
+    return value
+
+
+def get_item(container: Any, key: object) -> object:
+    return container[key]
+
+
+def get_global(module: str, name: str) -> object:
+    """Do what `from module import name` does, which may import a submodule."""
+    return getattr(__import__(module, fromlist=[name]), name)
+
+
+def execute(code: str) -> None:
+    exec(compile(code, "<string>", "exec", dont_inherit=True), vars(sys.modules["__main__"]))
+
+
+def evaluate(expression: str) -> object:
+    code = compile(expression.strip(), "<string>", "eval", dont_inherit=True)
+    return eval(code, vars(sys.modules["__main__"]))
+
+
+def iterate(iterable: Iterable[object]) -> Iterator[object]:
+    return iter(iterable)
+
+
+def next_item(iterator: Iterator[object]) -> tuple[object, ...]:
+    """Return the next item in a tuple, or an empty tuple at the end."""
+    for item in iterator:
+        return (item,)
+    return ()
+
+
+def close_iterator(iterator: object) -> None:
+    if hasattr(iterator, "close"):
+        iterator.close()
+
+
+def prepend_path(folders: list[str]) -> None:
+    sys.path[:0] = folders
+
+
+def load_operators(path: str) -> None:
+    import torch
+
+    torch.ops.load_library(path)
+
+
+def forward_logs(send: Callable[[int, str, str], object], level: int) -> None:
+    """Send the root logger's records, and warnings, to the host."""
+    import logging
+
+    class HostHandler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            try:
+                text = self.format(record).rstrip("\n")
+                send(record.levelno, record.name, text.encode("utf-8", "replace").decode())
+            except Exception:
+                self.handleError(record)
+
+    logging.root.addHandler(HostHandler(level))
+    logging.root.setLevel(level)
+    logging.captureWarnings(True)

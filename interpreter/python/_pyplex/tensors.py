@@ -1,0 +1,70 @@
+"""The torch tensors that the bridge's fast path leaves to Python."""
+
+from __future__ import annotations
+
+import torch
+
+from _pyplex.dtypes import DLPACK_TYPES, Exported
+from _pyplex.errors import ConversionError
+
+_NAMES = {code: name for name, code in DLPACK_TYPES.items()}
+_GPU_DEVICE_TYPES = {2: "CUDA", 10: "ROCm"}
+
+
+def torch_dtype(code: int, bits: int) -> torch.dtype:
+    name = _NAMES[code, bits]
+    dtype = getattr(torch, name, None)
+    if not isinstance(dtype, torch.dtype):
+        raise ConversionError(f"torch {torch.__version__} has no element type {name}")
+    return dtype
+
+
+def check_device(device_type: int, index: int) -> None:
+    if device_type in _GPU_DEVICE_TYPES and not 0 <= index < torch.cuda.device_count():
+        raise ConversionError(
+            f"a tensor is on {_GPU_DEVICE_TYPES[device_type]} device {index}, and torch "
+            f"{torch.__version__} finds {torch.cuda.device_count()} such devices"
+        )
+
+
+def export(tensor: torch.Tensor) -> Exported:
+    """Export a dense tensor, with a copy only if its memory does not hold its values."""
+    name = str(tensor.dtype).removeprefix("torch.")
+    _check_dense(tensor, name)
+    code, bits = DLPACK_TYPES[name]
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    if tensor._is_zerotensor():
+        tensor = tensor.clone()
+    if tensor.is_cuda:
+        # The host, and other interpreters, use results on the default stream.
+        device = tensor.device
+        torch.cuda.default_stream(device).wait_stream(torch.cuda.current_stream(device))
+    if bits <= 64:
+        tensor = tensor.view(getattr(torch, f"int{bits}"))
+    return torch._C._to_dlpack(tensor), code, bits
+
+
+def _check_dense(tensor: torch.Tensor, dtype_name: str) -> None:
+    if tensor.is_quantized:
+        problem = f"a quantised tensor ({dtype_name}) cannot cross to C++: call dequantize()"
+    elif tensor.is_nested:
+        problem = "a nested tensor cannot cross to C++: call unbind()"
+    elif tensor.layout != torch.strided:
+        kind = "sparse tensor" if "sparse" in str(tensor.layout) else "tensor"
+        problem = f"a {kind} with layout {tensor.layout} cannot cross to C++: call to_dense()"
+    elif tensor.is_meta:
+        problem = "a tensor on the meta device has no data"
+    elif dtype_name not in DLPACK_TYPES:
+        problem = f"a tensor of the packed or sub-byte type {dtype_name} cannot cross to C++"
+    elif tensor.numel() and not tensor._is_zerotensor() and not _has_memory(tensor):
+        problem = f"a {type(tensor).__name__} has no memory of its own: return a plain tensor"
+    else:
+        return
+    raise ConversionError(problem)
+
+
+def _has_memory(tensor: torch.Tensor) -> bool:
+    try:
+        return bool(tensor.data_ptr())
+    except RuntimeError:
+        return False

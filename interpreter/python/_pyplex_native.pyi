@@ -1,0 +1,6 @@
+"""The built-in module that interpreter/native_module.cpp defines."""
+
+from typing import Any
+
+def map_private(fd: int, size: int, /) -> Any:
+    """Map a descriptor copy-on-write, as a writable buffer that keeps no descriptor."""

@@ -1,0 +1,43 @@
+// What every part of the bridge uses. All of it needs the GIL.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <string>
+
+#include "interpreter/bridge_abi.h"
+
+namespace pyplex::bridge {
+
+namespace py = pybind11;
+
+/// Takes over a new reference from the C API. Null throws the pending exception.
+inline py::object own(PyObject* object) {
+  if (object == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(object);
+}
+
+/// `name` from one of our own Python modules, which is imported if need be.
+inline py::object helper(const char* module, const char* name) {
+  return py::module_::import(module).attr(name);
+}
+
+[[noreturn]] inline void throwConversionError(const std::string& message) {
+  PyErr_SetString(helper("_pyplex.errors", "ConversionError").ptr(), message.c_str());
+  throw py::error_already_set();
+}
+
+/// In a catch block: makes the C++ exception Python's pending one.
+inline void raiseCurrentException() noexcept {
+  try {
+    throw;
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+}
+
+}  // namespace pyplex::bridge

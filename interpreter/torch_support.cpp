@@ -1,0 +1,142 @@
+#include "interpreter/torch_support.h"
+
+#include <atomic>
+
+#include "interpreter/dlpack_codes.h"
+
+namespace pyplex::bridge {
+namespace {
+
+constexpr const char* kCapsuleName = "dltensor";
+
+py::object interned(const char* text) { return own(PyUnicode_InternFromString(text)); }
+
+struct Torch {
+  py::object module = py::module_::import("torch");
+  py::object native = module.attr("_C");
+  py::object tensorType = module.attr("Tensor");
+  py::object toDLPack = native.attr("_to_dlpack");
+  py::object fromDLPack = native.attr("_from_dlpack");
+  py::object isGradEnabled = module.attr("is_grad_enabled");
+  py::object setGradEnabled = native.attr("_set_grad_enabled");
+  py::object detach = tensorType.attr("detach");
+  py::object isNegated = tensorType.attr("is_neg");
+  py::object requiresGrad = interned("requires_grad");
+};
+
+// Never freed. Importing gives up the GIL, so two threads may each make one.
+std::atomic<const Torch*> theTorch{nullptr};
+
+const Torch& importTorch() {
+  const Torch* torch = theTorch.load(std::memory_order_acquire);
+  if (torch == nullptr) {
+    torch = new Torch;
+    theTorch.store(torch, std::memory_order_release);
+  }
+  return *torch;
+}
+
+const Torch* torchIfImported() {
+  if (const Torch* torch = theTorch.load(std::memory_order_acquire)) return torch;
+  PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+  return module != nullptr && module != Py_None ? &importTorch() : nullptr;
+}
+
+py::object callWith(const py::object& function, py::handle argument) {
+  return own(PyObject_CallOneArg(function.ptr(), argument.ptr()));
+}
+
+/// Whether every supported torch takes this type through DLPack as it is.
+bool isClassic(DLDataType type) {
+  switch (type.code) {
+    case dlpack::kInt:
+    case dlpack::kFloat:
+    case dlpack::kBFloat:
+      return type.lanes == 1 && type.bits >= 8;
+    case dlpack::kUInt:
+      return type.lanes == 1 && type.bits == 8;
+    default:
+      return false;
+  }
+}
+
+void destroyUnusedCapsule(PyObject* capsule) {
+  if (PyCapsule_IsValid(capsule, kCapsuleName) != 0) {
+    dlpack::destroy(static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule, kCapsuleName)));
+  }
+}
+
+}  // namespace
+
+py::object importTensor(PyplexNode& node) {
+  const Torch& torch = importTorch();
+  DLTensor& tensor = node.tensor->dl_tensor;
+  if (tensor.device.device_type != kDLCPU) {
+    helper("_pyplex.tensors", "check_device")(static_cast<int>(tensor.device.device_type),
+                                              tensor.device.device_id);
+  }
+  // Other types travel as integers of the same width, and are then viewed as what they are.
+  py::object realType;
+  if (!isClassic(tensor.dtype) &&
+      !(tensor.dtype.code == dlpack::kComplex && tensor.dtype.bits >= 64)) {
+    realType = helper("_pyplex.tensors", "torch_dtype")(tensor.dtype.code, tensor.dtype.bits);
+    tensor.dtype.code = dlpack::kInt;
+  }
+  const py::object capsule = own(PyCapsule_New(node.tensor, kCapsuleName, destroyUnusedCapsule));
+  node.tensor = nullptr;
+  py::object result = callWith(torch.fromDLPack, capsule);
+  return realType ? result.attr("view")(realType) : result;
+}
+
+DLManagedTensor* tryExportTensor(py::handle object, bool shared) {
+  const Torch* torch = torchIfImported();
+  if (torch == nullptr || !py::type::handle_of(object).is(torch->tensorType)) return nullptr;
+  if (callWith(torch->isNegated, object).ptr() == Py_True) return nullptr;
+
+  // Detaching drops the graph. It also gives us a tensor object of our own, so that the memory
+  // stays if the model later points its tensor somewhere else.
+  py::object detached;
+  if (shared || own(PyObject_GetAttr(object.ptr(), torch->requiresGrad.ptr())).ptr() == Py_True) {
+    detached = callWith(torch->detach, object);
+    object = detached;
+  }
+  PyObject* exported = PyObject_CallOneArg(torch->toDLPack.ptr(), object.ptr());
+  if (exported == nullptr) {
+    PyErr_Clear();
+    return nullptr;
+  }
+  const py::object capsule = own(exported);
+  const auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(exported, kCapsuleName));
+  if (managed == nullptr) throw py::error_already_set();
+  const DLTensor& tensor = managed->dl_tensor;
+  // Old versions of torch export some of the other types as uint8.
+  const bool plain = isClassic(tensor.dtype) && tensor.dtype.code != dlpack::kUInt &&
+                     tensor.device.device_type == kDLCPU && tensor.data != nullptr;
+  return plain ? takeFromCapsule(capsule) : nullptr;
+}
+
+DLManagedTensor* takeFromCapsule(py::handle capsule) {
+  auto* tensor = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName));
+  if (tensor == nullptr || PyCapsule_SetName(capsule.ptr(), "used_dltensor") != 0) {
+    throw py::error_already_set();
+  }
+  return tensor;
+}
+
+NoGradients::NoGradients(bool active) {
+  const Torch* torch = active ? torchIfImported() : nullptr;
+  if (torch == nullptr) return;
+  py::object previous = own(PyObject_CallNoArgs(torch->isGradEnabled.ptr()));
+  callWith(torch->setGradEnabled, Py_False);
+  previous_ = std::move(previous);
+}
+
+NoGradients::~NoGradients() {
+  if (!previous_) return;
+  const Torch* torch = theTorch.load(std::memory_order_acquire);
+  PyObject* result = PyObject_CallOneArg(torch->setGradEnabled.ptr(), previous_.ptr());
+  if (result == nullptr) PyErr_WriteUnraisable(torch->setGradEnabled.ptr());
+  Py_XDECREF(result);
+}
+
+}  // namespace pyplex::bridge
