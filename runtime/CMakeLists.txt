@@ -1,0 +1,49 @@
+# libpyplex: the public API.
+
+add_library(
+  pyplex SHARED
+  core.cpp
+  cpus.cpp
+  dtype.cpp
+  elf_file.cpp
+  errors.cpp
+  hold.cpp
+  host_function.cpp
+  instance.cpp
+  instance_life.cpp
+  job.cpp
+  manager.cpp
+  message.cpp
+  pool.cpp
+  python_install.cpp
+  python_wrapper.cpp
+  registry.cpp
+  replica_set.cpp
+  replicated_obj.cpp
+  result_stream.cpp
+  session.cpp
+  settings.cpp
+  tensor.cpp
+  tensor_dlpack.cpp
+  tensor_layout.cpp
+  thread_settings.cpp
+  timer.cpp
+  value.cpp
+  value_printing.cpp
+  warm_up.cpp)
+add_library(pyplex::pyplex ALIAS pyplex)
+pyplex_target(pyplex)
+add_dependencies(pyplex pyplex_bridges)
+target_compile_features(pyplex PUBLIC cxx_std_17)
+target_include_directories(pyplex PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
+target_link_libraries(pyplex PUBLIC Threads::Threads
+                             PRIVATE pyplex::loader pyplex_deps::dlpack pyplex_deps::elf
+                                     ${CMAKE_DL_LIBS})
+set_source_files_properties(manager.cpp PROPERTIES COMPILE_DEFINITIONS
+                            "PYPLEX_VERSION=\"${PROJECT_VERSION}\"")
+set_source_files_properties(settings.cpp PROPERTIES COMPILE_DEFINITIONS
+                            "PYPLEX_DEFAULT_PYTHON=\"${PYPLEX_DEFAULT_PYTHON}\"")
+# Interpreters and thread destructors call back into it for as long as the process lives.
+target_link_options(pyplex PRIVATE "LINKER:-z,nodelete" "LINKER:-Bsymbolic-functions")
+set_target_properties(pyplex PROPERTIES VERSION ${PROJECT_VERSION}
+                                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -16,12 +16,12 @@
 #include <string_view>
 #include <vector>
 
+namespace pyplex::detail {
+class Core;
+}  // namespace pyplex::detail
+
 #pragma GCC visibility push(default)
 namespace pyplex {
-
-namespace detail {
-class Core;
-}
 
 struct ManagerStats {
   // Right now:
@@ -83,7 +83,7 @@ class InterpreterManager {
 
   /// Adds interpreters while the others serve. If one fails to start, none is added.
   void grow(std::size_t count) const;
-  /// Starts a fresh interpreter in the place of one, which shuts down when its running call ends.
+  /// Starts a fresh interpreter in the place of one, which shuts down once it is not in use.
   void replace(std::size_t index) const;
 
   ManagerStats stats() const;

@@ -15,20 +15,20 @@
 #include <string>
 #include <string_view>
 
-#pragma GCC visibility push(default)
-namespace pyplex {
-
-namespace detail {
+namespace pyplex::detail {
 class ReplicaSet;
 struct StreamState;
-}  // namespace detail
+}  // namespace pyplex::detail
+
+#pragma GCC visibility push(default)
+namespace pyplex {
 
 /// Runs on each replica after it loads, to call eval() or to choose a dtype or a device. Assign
 /// to `replica` to serve another object instead. It may run on several threads at once.
 using SetUp = std::function<void(InterpreterSession& session, Obj& replica)>;
 
 /// Receives the outcome of an asynchronous call, exactly once: a result, or else an error. It
-/// runs on one of pyplex's threads, so it should be quick and must not wait for another call.
+/// runs on one of pyplex's threads, so it should be quick and must not wait for a future.
 using Callback = std::function<void(Value result, std::exception_ptr error)>;
 
 /// The items of a Python generator or other iterable. One thread at a time may use it. Between
@@ -111,7 +111,7 @@ class ReplicatedObj {
 
   bool hasattr(std::string_view name) const;
 
-  /// A session whose self() is that interpreter's replica.
+  /// A session whose self() is that interpreter's replica. It shares one that the thread holds.
   InterpreterSession acquireSession() const;
 
   /// Frees the replicas, without waiting: a running call keeps its own until it returns.

@@ -8,15 +8,16 @@
 #include <string>
 #include <string_view>
 
+namespace pyplex::detail {
+class Hold;
+class Instance;
+}  // namespace pyplex::detail
+
 #pragma GCC visibility push(default)
 namespace pyplex {
 
 class InterpreterSession;
 class ReplicatedObj;
-namespace detail {
-class Hold;
-class Instance;
-}  // namespace detail
 
 /// A reference to a Python object in one interpreter. Any thread may copy, keep or drop it.
 /// Using it needs a session on that interpreter in the calling thread, else it throws

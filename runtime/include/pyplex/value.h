@@ -15,15 +15,16 @@
 #include <variant>
 #include <vector>
 
+namespace pyplex::detail {
+struct Access;
+class ObjectRef;
+}  // namespace pyplex::detail
+
 #pragma GCC visibility push(default)
 namespace pyplex {
 
 class Obj;
 class Value;
-namespace detail {
-struct Access;
-class ObjectRef;
-}  // namespace detail
 
 using Args = std::vector<Value>;
 using Kwargs = std::vector<std::pair<std::string, Value>>;

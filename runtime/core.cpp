@@ -1,0 +1,168 @@
+#include "runtime/core.h"
+
+#include <pyplex/errors.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <utility>
+
+#include "runtime/hold.h"
+#include "runtime/instance.h"
+#include "runtime/settings.h"
+
+namespace pyplex::detail {
+
+Core::Core(InterpreterOptions options)
+    : options_(completeOptions(std::move(options))),
+      python_(findPython(options_.python)),
+      bridgePath_(findBridge(python_)),
+      hostEnvironment_(copyHostEnvironment()),
+      pool_(options_.sessionsPerInterpreter, options_.maxQueuedCalls) {
+  options_.python = python_.executable;
+  if (options_.sessionsPerInterpreter > 1 && !python_.isFreeThreaded()) {
+    throw StartError("sessionsPerInterpreter above 1 needs a free-threaded Python, and " +
+                     python_.executable + " has a GIL. Start more interpreters instead");
+  }
+}
+
+std::shared_ptr<Instance> Core::createInstance(std::size_t index) {
+  Slot& slot = pool_.createSlot(index);
+  auto instance = std::make_shared<Instance>(shared_from_this(), slot);
+  slot.instance = instance;
+  slot.onDrained = [&slot] {
+    if (const auto drained = slot.instance.lock()) drained->close();
+  };
+  const std::lock_guard lock(mutex_);
+  return everyInstance_.emplace_back(std::move(instance));
+}
+
+void Core::startInstances(std::size_t first, std::size_t count) {
+  Instances started;
+  std::vector<Slot*> slots;
+  std::size_t index = first;
+  try {
+    std::vector<std::future<void>> outcomes;
+    for (; index < first + count; ++index) {
+      std::vector<std::string> environment = environmentOf(index, options_, hostEnvironment_);
+      Instance& instance = *started.emplace_back(createInstance(index));
+      slots.push_back(&instance.slot());
+      outcomes.push_back(instance.start(std::move(environment)));
+    }
+    for (index = first; index < first + count; ++index) outcomes[index - first].get();
+    index = first;
+    warmUps_.repeatOn(started);
+  } catch (const std::exception& error) {
+    for (Slot* slot : slots) pool_.retire(*slot);
+    const Clock::time_point deadline = fromNow(options_.shutdownTimeout);
+    for (const auto& instance : started) instance->awaitFinish(deadline);
+    if (dynamic_cast<const InvalidArgument*>(&error) != nullptr) throw;
+    throw StartError("cannot start interpreter " + std::to_string(index) + " of " +
+                     python_.executable + ": " + error.what());
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    inRotation_.resize(std::max(inRotation_.size(), first + count));
+    for (const auto& instance : started) inRotation_[instance->index()] = instance;
+  }
+  pool_.publish(slots);
+}
+
+void Core::grow(std::size_t count) {
+  const std::lock_guard resizing(resizeMutex_);
+  forgetFinishedInstances();
+  const std::size_t size = instances().size();
+  checkInterpreterCount(size + std::min(count, SIZE_MAX - size));
+  startInstances(size, count);
+}
+
+void Core::replace(std::size_t index) {
+  const std::lock_guard resizing(resizeMutex_);
+  forgetFinishedInstances();
+  const Instances current = instances();
+  if (index >= current.size()) {
+    throw InvalidArgument("there is no interpreter " + std::to_string(index) + " among " +
+                          std::to_string(current.size()));
+  }
+  startInstances(index, 1);
+  pool_.retire(current[index]->slot());
+}
+
+void Core::forgetFinishedInstances() {
+  for (const auto& instance : everyInstance()) {
+    if (!instance->hasFinished()) continue;
+    instance->awaitFinish(Clock::now());
+    const std::lock_guard lock(mutex_);
+    std::erase(everyInstance_, instance);
+  }
+}
+
+void Core::shutDown() noexcept {
+  pool_.close();
+  Instances instances;
+  {
+    const std::lock_guard lock(mutex_);
+    instances.swap(everyInstance_);
+    inRotation_.clear();
+  }
+  for (const auto& instance : instances) instance->close();
+  const Clock::time_point deadline = fromNow(options_.shutdownTimeout);
+  for (const auto& instance : instances) instance->awaitFinish(deadline);
+
+  // The host's functions must not be called, or kept alive, once its manager has gone.
+  timer_.stop();
+  registry_.clear();
+  warmUps_.clear();
+  options_.environmentFor = nullptr;
+  std::function<void(const LogRecord&)> logger;
+  const std::lock_guard lock(mutex_);
+  logger.swap(options_.logger);
+}
+
+std::optional<InterpreterSession> Core::acquire(std::optional<Clock::time_point> deadline) {
+  Hold* held = Hold::find(*this);
+  Slot* slot = held != nullptr ? pool_.tryTake(held->instance().index())
+                               : pool_.take(nullptr, Hold::preferredIndex(), deadline);
+  if (slot != nullptr) return Hold::adopt(*this, *slot);
+  if (held != nullptr) return held->share();
+  return std::nullopt;
+}
+
+InterpreterSession Core::reuseOrAcquire() {
+  if (Hold* held = Hold::find(*this)) return held->share();
+  return Hold::adopt(*this, *pool_.take(nullptr, Hold::preferredIndex(), std::nullopt));
+}
+
+Core::Instances Core::instances() const {
+  const std::lock_guard lock(mutex_);
+  return inRotation_;
+}
+
+Core::Instances Core::everyInstance() const {
+  const std::lock_guard lock(mutex_);
+  return everyInstance_;
+}
+
+bool Core::hasLogger() const {
+  const std::lock_guard lock(mutex_);
+  return static_cast<bool>(options_.logger);
+}
+
+void Core::log(const LogRecord& record) const noexcept {
+  try {
+    std::unique_lock lock(mutex_);
+    const std::function<void(const LogRecord&)> logger = options_.logger;
+    lock.unlock();
+    if (logger) return logger(record);
+  } catch (...) {
+    std::fputs("pyplex: the host's logger threw an exception, on the next record\n", stderr);
+  }
+  std::fprintf(stderr, "%s: %s\n", record.logger.c_str(), record.message.c_str());
+}
+
+ManagerStats Core::stats() const {
+  ManagerStats stats = pool_.stats();
+  stats.deadlinesExceeded = missedDeadlines_.load(std::memory_order_relaxed);
+  return stats;
+}
+
+}  // namespace pyplex::detail

@@ -1,0 +1,85 @@
+// What stands behind an InterpreterManager. Handles share it, so it may outlive the manager,
+// as an empty shell that answers ShutdownError.
+#pragma once
+
+#include <pyplex/manager.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "runtime/pool.h"
+#include "runtime/python_install.h"
+#include "runtime/registry.h"
+#include "runtime/timer.h"
+#include "runtime/warm_up.h"
+
+namespace pyplex::detail {
+
+class Instance;
+
+/// Any thread may call it.
+class Core : public std::enable_shared_from_this<Core> {
+ public:
+  using Instances = std::vector<std::shared_ptr<Instance>>;
+
+  /// Checks the options and finds the Python. It starts no interpreter.
+  explicit Core(InterpreterOptions options);
+
+  void grow(std::size_t count);
+  void replace(std::size_t index);
+  /// Called once, when the manager is destroyed.
+  void shutDown() noexcept;
+
+  /// Empty at the deadline. A thread that holds a session never waits.
+  std::optional<InterpreterSession> acquire(std::optional<Clock::time_point> deadline);
+  /// The session that this thread holds, else acquire().
+  InterpreterSession reuseOrAcquire();
+
+  /// Those in rotation, by index.
+  Instances instances() const;
+  /// Also those that are starting, and those that were replaced and have not yet finished.
+  Instances everyInstance() const;
+
+  bool hasLogger() const;
+  void log(const LogRecord& record) const noexcept;
+
+  void countMissedDeadline() noexcept { missedDeadlines_.fetch_add(1, std::memory_order_relaxed); }
+  ManagerStats stats() const;
+
+  const InterpreterOptions& options() const noexcept { return options_; }
+  const PythonInstall& python() const noexcept { return python_; }
+  const std::string& bridgePath() const noexcept { return bridgePath_; }
+  Pool& pool() noexcept { return pool_; }
+  Registry& registry() noexcept { return registry_; }
+  Timer& timer() noexcept { return timer_; }
+  WarmUpList& warmUps() noexcept { return warmUps_; }
+
+ private:
+  /// Starts and warms `count` interpreters from index `first`, and puts them into rotation.
+  void startInstances(std::size_t first, std::size_t count);
+  std::shared_ptr<Instance> createInstance(std::size_t index);
+  void forgetFinishedInstances();
+
+  InterpreterOptions options_;
+  const PythonInstall python_;
+  const std::string bridgePath_;
+  /// Copied once, so that growing the pool never reads it while the host changes it.
+  const EnvironmentVariables hostEnvironment_;
+  Pool pool_;
+  Registry registry_;
+  WarmUpList warmUps_;
+  Timer timer_;
+  std::atomic<std::uint64_t> missedDeadlines_{0};
+
+  /// Held throughout grow() and replace().
+  std::mutex resizeMutex_;
+  /// Guards these two, and options_.logger.
+  mutable std::mutex mutex_;
+  Instances inRotation_;
+  Instances everyInstance_;
+};
+
+}  // namespace pyplex::detail

@@ -1,0 +1,78 @@
+#include "runtime/host_function.h"
+
+#include <pyplex/errors.h>
+
+#include <memory>
+#include <utility>
+
+#include "runtime/hold.h"
+#include "runtime/instance.h"
+#include "runtime/message.h"
+
+namespace pyplex::detail {
+namespace {
+
+struct Returned : PyplexReturn {
+  explicit Returned(std::shared_ptr<Instance> instance)
+      : PyplexReturn{nullptr, nullptr, destroy}, caller(std::move(instance)), message(*caller) {}
+
+  static void destroy(PyplexReturn* base) noexcept {
+    auto* self = static_cast<Returned*>(base);
+    const std::shared_ptr<Instance> instance = self->caller;
+    delete self;
+    // The tensors among the arguments would otherwise pile up while Python calls in a loop.
+    instance->releaseGarbage();
+  }
+
+  std::shared_ptr<Instance> caller;
+  Value value;
+  Message message;
+  std::string errorText;
+};
+
+struct Exported : PyplexFunction {
+  Exported(Instance& instance, HostFunction host)
+      : PyplexFunction{invoke, destroy},
+        caller(instance.shared_from_this()),
+        function(std::move(host)) {}
+
+  Value run(const PyplexArguments& arguments) const {
+    const Guest guest(*caller);
+    PyplexNode* cursor = arguments.nodes;
+    Args args(arguments.positional);
+    for (Value& value : args) value = readValue(*caller, cursor);
+    return function(args, readNamedValues(*caller, arguments.keywords, cursor));
+  }
+
+  static PyplexReturn* invoke(PyplexFunction* base, const PyplexArguments* arguments) noexcept {
+    const auto& self = *static_cast<Exported*>(base);
+    try {
+      auto returned = std::make_unique<Returned>(self.caller);
+      try {
+        returned->value = self.run(*arguments);
+        returned->nodes = returned->message.add(returned->value).arguments().nodes;
+      } catch (const std::exception& error) {
+        returned->error = returned->errorText.assign(error.what()).c_str();
+      } catch (...) {
+        returned->error = "the host function threw something that is not a std::exception";
+      }
+      return returned.release();
+    } catch (const std::bad_alloc&) {
+      return nullptr;
+    }
+  }
+
+  static void destroy(PyplexFunction* base) noexcept { delete static_cast<Exported*>(base); }
+
+  std::shared_ptr<Instance> caller;
+  HostFunction function;
+};
+
+}  // namespace
+
+PyplexFunction* exportFunction(Instance& caller, HostFunction function) {
+  if (!function) throw InvalidArgument("the host function is empty");
+  return new Exported(caller, std::move(function));
+}
+
+}  // namespace pyplex::detail

@@ -1,0 +1,233 @@
+#include "runtime/message.h"
+
+#include <pyplex/errors.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/access.h"
+#include "runtime/host_function.h"
+#include "runtime/instance.h"
+#include "runtime/object_ref.h"
+#include "runtime/tensor_dlpack.h"
+
+namespace pyplex::detail {
+namespace {
+
+/// torch has no negative strides, and assumes that elements are aligned.
+bool torchCanView(const Tensor& tensor) {
+  const Strides& strides = tensor.strides();
+  return std::none_of(strides.begin(), strides.end(), [](std::int64_t s) { return s < 0; }) &&
+         reinterpret_cast<std::uintptr_t>(tensor.data()) % dtypeSize(tensor.dtype()) == 0;
+}
+
+std::string readText(PyplexNode*& cursor) {
+  const PyplexNode& node = *cursor++;
+  return {node.text, node.size};
+}
+
+Value::Items readItems(Instance& sender, std::size_t size, PyplexNode*& cursor) {
+  Value::Items items;
+  items.reserve(size);
+  for (std::size_t i = 0; i < size; ++i) items.push_back(readValue(sender, cursor));
+  return items;
+}
+
+std::shared_ptr<ObjectRef> takeReference(Instance& sender, PyplexGarbageKind kind, void* pointer) {
+  return std::make_shared<ObjectRef>(sender.shared_from_this(), PyplexGarbage{kind, pointer});
+}
+
+}  // namespace
+
+Message::~Message() {
+  for (const PyplexNode& node : nodes_) {
+    if (node.kind == PyplexKind::Tensor) dlpack::destroy(node.tensor);
+    if (node.kind == PyplexKind::Function && node.function != nullptr) {
+      node.function->dispose(node.function);
+    }
+  }
+}
+
+PyplexNode& Message::append(PyplexKind kind, std::size_t size) {
+  return nodes_.emplace_back(PyplexNode{kind, size, {}});
+}
+
+Message& Message::add(const Value& value) {
+  write(value, 0);
+  ++positional_;
+  return *this;
+}
+
+Message& Message::addText(std::string_view text) {
+  writeText(PyplexKind::String, text);
+  ++positional_;
+  return *this;
+}
+
+Message& Message::addFunction(HostFunction function) {
+  PyplexNode& node = append(PyplexKind::Function);
+  node.function = exportFunction(receiver_, std::move(function));
+  ++positional_;
+  return *this;
+}
+
+Message& Message::addAll(const Args& args, const Kwargs& kwargs) {
+  nodes_.reserve(nodes_.size() + args.size() + 2 * kwargs.size());
+  for (const Value& value : args) add(value);
+  for (const auto& [name, value] : kwargs) {
+    writeText(PyplexKind::String, name);
+    write(value, 0);
+    ++keywords_;
+  }
+  return *this;
+}
+
+void Message::writeText(PyplexKind kind, std::string_view text) {
+  append(kind, text.size()).text = text.empty() ? "" : text.data();
+}
+
+void Message::write(const Value& value, int depth) {
+  if (depth > kPyplexMaxDepth) {
+    throw ConversionError("a value is nested more than " + std::to_string(kPyplexMaxDepth) +
+                          " deep");
+  }
+  switch (value.kind()) {
+    case Value::Kind::None:
+      append(PyplexKind::None);
+      break;
+    case Value::Kind::Bool:
+      append(PyplexKind::Bool).integer = value.toBool() ? 1 : 0;
+      break;
+    case Value::Kind::Int:
+      append(PyplexKind::Int).integer = value.toInt();
+      break;
+    case Value::Kind::Float:
+      append(PyplexKind::Float).real = value.toFloat();
+      break;
+    case Value::Kind::String:
+      writeText(PyplexKind::String, value.toString());
+      break;
+    case Value::Kind::Bytes:
+      writeText(PyplexKind::Bytes, value.toBytes());
+      break;
+    case Value::Kind::Tensor: {
+      const Tensor tensor = value.toTensor();
+      PyplexNode& node = append(PyplexKind::Tensor);
+      node.tensor = torchCanView(tensor) ? tensor.toDLPack() : tensor.clone().toDLPack();
+      break;
+    }
+    case Value::Kind::List:
+    case Value::Kind::Tuple:
+      writeSequence(value, depth);
+      break;
+    case Value::Kind::Dict:
+      append(PyplexKind::Dict, value.size());
+      for (const auto& [key, item] : value.toDict()) {
+        write(key, depth + 1);
+        write(item, depth + 1);
+      }
+      break;
+    case Value::Kind::Object: {
+      const ObjectRef& object = *Access::ref(value);
+      if (&object.instance() != &receiver_) {
+        throw SessionError("an Obj of interpreter " + std::to_string(object.instance().index()) +
+                           " was passed to another interpreter. Use toValue or createMovable");
+      }
+      append(PyplexKind::Object).object = object.pointer();
+      break;
+    }
+  }
+}
+
+void Message::writeSequence(const Value& value, int depth) {
+  const Value::Items& items = value.toList();
+  std::vector<std::string> names = value.fieldNames();
+  if (names.empty()) {
+    append(value.isList() ? PyplexKind::List : PyplexKind::Tuple, items.size());
+    for (const Value& item : items) write(item, depth + 1);
+    return;
+  }
+  const std::vector<std::string>& kept = fieldNames_.emplace_back(std::move(names));
+  append(PyplexKind::NamedTuple, items.size());
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    writeText(PyplexKind::String, kept[i]);
+    write(items[i], depth + 1);
+  }
+}
+
+Value readValue(Instance& sender, PyplexNode*& cursor) {
+  PyplexNode& node = *cursor++;
+  switch (node.kind) {
+    case PyplexKind::None:
+      return {};
+    case PyplexKind::Bool:
+      return node.integer != 0;
+    case PyplexKind::Int:
+      return node.integer;
+    case PyplexKind::Float:
+      return node.real;
+    case PyplexKind::String:
+      return std::string(node.text, node.size);
+    case PyplexKind::Bytes:
+      return Value::bytes({node.text, node.size});
+    case PyplexKind::Tensor: {
+      auto owner = takeReference(sender, PyplexGarbageKind::Tensor, node.tensor);
+      return viewDLPack(std::exchange(node.tensor, nullptr)->dl_tensor, std::move(owner));
+    }
+    case PyplexKind::List:
+      return Value::list(readItems(sender, node.size, cursor));
+    case PyplexKind::Tuple:
+      return Value::tuple(readItems(sender, node.size, cursor));
+    case PyplexKind::NamedTuple:
+      return Value::namedTuple(readNamedValues(sender, node.size, cursor));
+    case PyplexKind::Dict: {
+      Value::Entries entries(node.size);
+      for (auto& [key, item] : entries) {
+        key = readValue(sender, cursor);
+        item = readValue(sender, cursor);
+      }
+      return Value::dict(std::move(entries));
+    }
+    case PyplexKind::Object: {
+      auto object = takeReference(sender, PyplexGarbageKind::Object, node.object);
+      node.object = nullptr;
+      return Access::makeObj(std::move(object));
+    }
+    case PyplexKind::Function:
+      break;
+  }
+  throw ConversionError("the bridge sent a value of an unknown kind");
+}
+
+Kwargs readNamedValues(Instance& sender, std::size_t count, PyplexNode*& cursor) {
+  Kwargs values(count);
+  for (auto& [name, value] : values) {
+    name = readValue(sender, cursor).toString();
+    value = readValue(sender, cursor);
+  }
+  return values;
+}
+
+void Reply::receive(void* context, PyplexStatus status, PyplexNode* nodes) noexcept {
+  Reply& reply = *static_cast<Reply*>(context);
+  try {
+    if (status == PyplexStatus::Ok) {
+      reply.value_ = readValue(reply.sender_, nodes);
+      return;
+    }
+    std::string type = readText(nodes);
+    std::string message = readText(nodes);
+    if (status == PyplexStatus::ConversionError) throw ConversionError(message);
+    if (status == PyplexStatus::PackageError) throw PackageError(message);
+    throw PythonError(std::move(type), std::move(message), readText(nodes));
+  } catch (...) {
+    reply.error_ = std::current_exception();
+  }
+}
+
+Value Reply::take() {
+  if (error_) std::rethrow_exception(error_);
+  return std::move(value_);
+}
+
+}  // namespace pyplex::detail

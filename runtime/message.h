@@ -1,0 +1,69 @@
+// Values as the nodes of interpreter/bridge_abi.h, and back.
+#pragma once
+
+#include <pyplex/value.h>
+
+#include <exception>
+#include <list>
+#include <vector>
+
+#include "interpreter/bridge_abi.h"
+
+namespace pyplex::detail {
+
+class Instance;
+
+/// Values on their way into one interpreter. The nodes point into what was added, which must
+/// outlive the message.
+class Message {
+ public:
+  explicit Message(Instance& receiver) noexcept : receiver_(receiver) {}
+  Message(const Message&) = delete;
+  Message& operator=(const Message&) = delete;
+  ~Message();
+
+  /// Positional arguments. Throws ConversionError, or SessionError for another interpreter's Obj.
+  Message& add(const Value& value);
+  Message& addText(std::string_view text);
+  Message& addFunction(HostFunction function);
+  /// The positional arguments, and then the keyword ones. Nothing may be added after them.
+  Message& addAll(const Args& args, const Kwargs& kwargs);
+
+  PyplexArguments arguments() noexcept { return {nodes_.data(), positional_, keywords_}; }
+
+ private:
+  void write(const Value& value, int depth);
+  void writeSequence(const Value& value, int depth);
+  void writeText(PyplexKind kind, std::string_view text);
+  PyplexNode& append(PyplexKind kind, std::size_t size = 0);
+
+  Instance& receiver_;
+  std::vector<PyplexNode> nodes_;
+  std::list<std::vector<std::string>> fieldNames_;
+  std::size_t positional_ = 0;
+  std::size_t keywords_ = 0;
+};
+
+/// Builds the value at `cursor`, which `sender` sent, and moves the cursor past it.
+Value readValue(Instance& sender, PyplexNode*& cursor);
+/// The same, for `count` pairs of a name and a value.
+Kwargs readNamedValues(Instance& sender, std::size_t count, PyplexNode*& cursor);
+
+/// Receives the bridge's answer.
+class Reply {
+ public:
+  explicit Reply(Instance& sender) noexcept : sender_(sender) {}
+
+  PyplexReceiver receiver() noexcept { return {receive, this}; }
+  /// The value, or else throws the error.
+  Value take();
+
+ private:
+  static void receive(void* context, PyplexStatus status, PyplexNode* nodes) noexcept;
+
+  Instance& sender_;
+  Value value_;
+  std::exception_ptr error_;
+};
+
+}  // namespace pyplex::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <utility>
+
+#include "interpreter/bridge_abi.h"
+#include "runtime/instance.h"
+
+namespace pyplex::detail {
+
+/// Owns a reference to a Python object or tensor. Any thread may destroy it, and never waits for
+/// the GIL: the interpreter releases the reference later.
+class ObjectRef {
+ public:
+  ObjectRef(std::shared_ptr<Instance> instance, PyplexGarbage held) noexcept
+      : instance_(std::move(instance)), pointer_(held.pointer), kind_(held.kind) {}
+  ObjectRef(const ObjectRef&) = delete;
+  ObjectRef& operator=(const ObjectRef&) = delete;
+  ~ObjectRef() { instance_->discard({kind_.load(std::memory_order_relaxed), pointer_}); }
+
+  Instance& instance() const noexcept { return *instance_; }
+  void* pointer() const noexcept { return pointer_; }
+
+  /// Asks for reference cycles to be collected when this one is released.
+  void markAsReplica() noexcept {
+    kind_.store(PyplexGarbageKind::Replica, std::memory_order_relaxed);
+  }
+
+ private:
+  std::shared_ptr<Instance> instance_;
+  void* pointer_;
+  std::atomic<PyplexGarbageKind> kind_;
+};
+
+}  // namespace pyplex::detail

@@ -1,0 +1,176 @@
+#include "runtime/python_install.h"
+
+#include <dlfcn.h>
+#include <pyplex/errors.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <set>
+#include <sstream>
+
+#include "runtime/elf_file.h"
+#include "runtime/python_wrapper.h"
+
+namespace pyplex::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool isFile(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored);
+}
+
+fs::path resolved(const fs::path& path) {
+  std::error_code error;
+  const fs::path real = fs::canonical(path, error);
+  return error ? path : real;
+}
+
+/// The names in a folder, sorted. Empty if it cannot be read.
+std::set<std::string> namesIn(const fs::path& folder) {
+  std::set<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::end(entry);
+       entry.increment(error)) {
+    names.insert(entry->path().filename());
+  }
+  return names;
+}
+
+/// Fixed as the library loads, since the path may be relative to the working directory of then.
+const fs::path& bridgeFolder() {
+  static const fs::path& folder = *new fs::path([] {
+    Dl_info self{};
+    dladdr(reinterpret_cast<void*>(&findBridge), &self);
+    return resolved(self.dli_fname != nullptr ? self.dli_fname : "").parent_path() / "pyplex";
+  }());
+  return folder;
+}
+__attribute__((constructor)) void fixBridgeFolder() { bridgeFolder(); }
+
+fs::path findExecutable(const std::string& name) {
+  if (name.find('/') == std::string::npos) {
+    const char* path = std::getenv("PATH");
+    std::istringstream folders(path != nullptr ? path : "/usr/local/bin:/usr/bin");
+    for (std::string folder; std::getline(folders, folder, ':');) {
+      const fs::path candidate = fs::path(folder) / name;
+      if (isFile(candidate) && access(candidate.c_str(), X_OK) == 0) return fs::absolute(candidate);
+    }
+  }
+  const fs::path given = fs::absolute(name).lexically_normal();
+  for (const fs::path& candidate : {given, given / "bin/python", given / "bin/python3"}) {
+    if (isFile(candidate)) return candidate;
+  }
+  throw StartError("there is no Python at '" + name +
+                   "'. Name an environment's executable with the option `python`, or with "
+                   "PYPLEX_PYTHON");
+}
+
+/// "3.13t" from "python3.13t", and empty from any other form of name.
+std::string versionIn(std::string_view name) {
+  constexpr std::string_view kStart = "python3.";
+  if (!name.starts_with(kStart)) return {};
+  std::string_view minor = name.substr(kStart.size());
+  if (minor.ends_with('t')) minor.remove_suffix(1);
+  const bool numeric = !minor.empty() && minor.size() <= 3 &&
+                       minor.find_first_not_of("0123456789") == std::string_view::npos;
+  return numeric ? std::string(name.substr(kStart.size() - 2)) : std::string();
+}
+
+/// From the executable's name, or else from the one library folder beside it.
+std::string versionOf(const fs::path& executable) {
+  if (std::string named = versionIn(executable.filename().native()); !named.empty()) return named;
+  if (!executable.filename().native().starts_with("python")) return {};
+  std::vector<std::string> versions;
+  for (const std::string& name : namesIn(executable.parent_path().parent_path() / "lib")) {
+    if (!versionIn(name).empty()) versions.push_back(versionIn(name));
+  }
+  return versions.size() == 1 ? versions[0] : std::string();
+}
+
+/// A virtual environment made with --copies has no link to follow, only "home" in pyvenv.cfg.
+fs::path baseOf(const fs::path& real, const std::string& version) {
+  std::ifstream config(real.parent_path().parent_path() / "pyvenv.cfg");
+  for (std::string line; std::getline(config, line);) {
+    const std::size_t start = line.find('/');
+    if (!line.starts_with("home") || start == std::string::npos) continue;
+    const fs::path home = line.substr(start, line.find_last_not_of(" \r") + 1 - start);
+    return resolved(home / ("python" + version));
+  }
+  return real;
+}
+
+std::string findLibrary(const PythonInstall& python, const ElfSummary& program) {
+  const fs::path prefix = fs::path(python.baseExecutable).parent_path().parent_path();
+  std::vector<fs::path> folders{prefix / "lib", prefix / "lib64"};
+  for (const std::string& name : namesIn(prefix / "lib")) {
+    if (name.find("-linux-") != std::string::npos) folders.push_back(prefix / "lib" / name);
+  }
+  const std::string stem = "libpython" + python.version + ".so";
+  for (const fs::path& folder : folders) {
+    for (const fs::path& path : {folder / (stem + ".1.0"), folder / stem}) {
+      const std::optional<ElfSummary> library = summarizeElf(path);
+      if (library && library->architecture == program.architecture) return path;
+    }
+  }
+  for (const std::string& name : program.needed) {
+    if (name.starts_with(stem)) return name;
+  }
+  throw StartError(python.executable + " has no shared library " + stem + " under " +
+                   prefix.string() + ". On Debian and Ubuntu, install libpython" + python.version +
+                   ". With pyenv, reinstall with PYTHON_CONFIGURE_OPTS=--enable-shared. From "
+                   "source, configure with --enable-shared");
+}
+
+}  // namespace
+
+std::string PythonInstall::abi() const { return "cp3" + version.substr(2); }
+
+PythonInstall findPython(const std::string& name) {
+  PythonInstall python;
+  python.executable = findExecutable(name);
+  std::optional<ElfSummary> program = summarizeElf(python.executable);
+  if (!program) {
+    python.executable = askWrapperForPython(python.executable);
+    program = summarizeElf(python.executable);
+  }
+  if (program && program->architecture != ownArchitecture()) {
+    throw StartError("cannot use " + python.executable + ": it is built for " +
+                     program->architecture + ", and this process is " + ownArchitecture());
+  }
+  const fs::path real = resolved(python.executable);
+  python.version = versionOf(real);
+  if (!program || python.version.empty()) {
+    throw StartError(python.executable + " is not a CPython 3 executable");
+  }
+  if (std::stoi(python.version.substr(2)) < 10) {
+    throw StartError(python.executable + " is Python " + python.version +
+                     ", and pyplex needs 3.10 or later");
+  }
+  python.baseExecutable = baseOf(real, python.version);
+  if (!isFile(python.baseExecutable)) {
+    throw StartError(python.executable + " is a virtual environment of " + python.baseExecutable +
+                     ", which no longer exists. Create the environment again");
+  }
+  python.library = findLibrary(python, *program);
+  return python;
+}
+
+std::string findBridge(const PythonInstall& python) {
+  const fs::path path = bridgeFolder() / ("bridge-" + python.abi() + ".so");
+  if (isFile(path)) return path;
+  std::string built;
+  for (const std::string& name : namesIn(bridgeFolder())) {
+    if (name.starts_with("bridge-")) built += (built.empty() ? "" : ", ") + name;
+  }
+  throw StartError("pyplex was not built for " + python.executable + ": there is no " +
+                   path.string() + (built.empty() ? "" : ", only " + built) +
+                   ". Run `scripts/build --python " + python.executable +
+                   "`, or add it to CMake's PYPLEX_PYTHONS");
+}
+
+}  // namespace pyplex::detail

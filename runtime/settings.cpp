@@ -1,0 +1,104 @@
+#include "runtime/settings.h"
+
+#include <pyplex/errors.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "runtime/cpus.h"
+
+namespace pyplex::detail {
+namespace {
+
+/// Far above any real use. It catches a negative number that became a size_t.
+constexpr std::size_t kLargestCount = 4096;
+
+void checkCount(const char* name, std::size_t count, std::size_t least) {
+  if (count >= least && count <= kLargestCount) return;
+  throw InvalidArgument(std::string(name) + " must be from " + std::to_string(least) + " to " +
+                        std::to_string(kLargestCount) + ", and is " + std::to_string(count));
+}
+
+std::size_t defaultComputeThreads(const InterpreterOptions& options) {
+  std::size_t cores = usableCores();
+  std::size_t smallestSet = cores;
+  if (!options.cpuSets.empty()) {
+    std::set<int> all;
+    for (const std::vector<int>& cpus : options.cpuSets) {
+      all.insert(cpus.begin(), cpus.end());
+      smallestSet = std::min(smallestSet, cpus.size());
+    }
+    cores = std::min(cores, all.size());
+  }
+  const std::size_t share = cores / (options.interpreters * options.sessionsPerInterpreter);
+  return std::max<std::size_t>(1, std::min(share, smallestSet));
+}
+
+void overlay(EnvironmentVariables& variables, const EnvironmentVariables& changes) {
+  for (const auto& [name, value] : changes) {
+    if (name.empty() || name.find('=') != std::string::npos ||
+        (name + value).find('\0') != std::string::npos) {
+      throw InvalidArgument("'" + name + "' cannot be set: an environment variable needs a name " +
+                            "without '=', and no null character");
+    }
+    variables[name] = value;
+  }
+}
+
+}  // namespace
+
+void checkInterpreterCount(std::size_t count) {
+  checkCount("the number of interpreters", count, 1);
+}
+
+InterpreterOptions completeOptions(InterpreterOptions options) {
+  checkInterpreterCount(options.interpreters);
+  checkCount("sessionsPerInterpreter", options.sessionsPerInterpreter, 1);
+  checkCount("computeThreads", options.computeThreads, 0);
+  for (const std::vector<int>& cpus : options.cpuSets) {
+    if (cpus.empty() || *std::min_element(cpus.begin(), cpus.end()) < 0) {
+      throw InvalidArgument("each of cpuSets must name at least one CPU, and no negative one");
+    }
+  }
+  if (options.python.empty()) {
+    const char* chosen = std::getenv("PYPLEX_PYTHON");
+    options.python = chosen != nullptr && *chosen != '\0' ? chosen : PYPLEX_DEFAULT_PYTHON;
+  }
+  if (options.computeThreads == 0) options.computeThreads = defaultComputeThreads(options);
+  options.runOnMainThread = options.runOnMainThread || !options.cpuSets.empty();
+  return options;
+}
+
+EnvironmentVariables copyHostEnvironment() {
+  EnvironmentVariables variables;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::size_t equals = text.find('=');
+    if (equals == std::string_view::npos) continue;
+    variables.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+  return variables;
+}
+
+std::vector<std::string> environmentOf(std::size_t index, const InterpreterOptions& options,
+                                       EnvironmentVariables host) {
+  // torch and the private BLAS libraries size their pools from these. Without the last, MKL
+  // lowers the count to the physical cores, and torch follows it.
+  const std::string threads = std::to_string(options.computeThreads);
+  overlay(host, {{"OMP_NUM_THREADS", threads},
+                 {"OPENBLAS_NUM_THREADS", threads},
+                 {"MKL_NUM_THREADS", threads},
+                 {"MKL_DYNAMIC", "FALSE"},
+                 {"PYPLEX_INTERPRETER", std::to_string(index)}});
+  overlay(host, options.environment);
+  if (options.environmentFor) overlay(host, options.environmentFor(index));
+
+  std::vector<std::string> entries;
+  entries.reserve(host.size());
+  for (const auto& [name, value] : host) entries.emplace_back(name).append("=").append(value);
+  return entries;
+}
+
+}  // namespace pyplex::detail

@@ -1,0 +1,86 @@
+#include "runtime/thread_settings.h"
+
+#include <cstring>
+
+namespace pyplex::detail {
+namespace {
+
+femode_t currentMode() noexcept {
+  femode_t mode{};
+  fegetmode(&mode);
+  return mode;
+}
+
+bool differ(const femode_t& a, const femode_t& b) noexcept {
+  return std::memcmp(&a, &b, sizeof a) != 0;
+}
+
+/// What a new process has, whatever mode the thread that creates the manager is in.
+femode_t defaultMode() noexcept {
+  const femode_t own = currentMode();
+  fesetmode(FE_DFL_MODE);
+  const femode_t mode = currentMode();
+  fesetmode(&own);
+  return mode;
+}
+
+}  // namespace
+
+thread_local ThreadSettings::Scope* ThreadSettings::Scope::innermost = nullptr;
+
+ThreadSettings::ThreadSettings(int computeThreads) noexcept
+    : computeThreads_(computeThreads), floatMode_(defaultMode()) {}
+
+void ThreadSettings::noteLibrary(const loader::Library& library) noexcept {
+  const OpenMp found{reinterpret_cast<int (*)()>(library.findSymbol("omp_get_max_threads")),
+                     reinterpret_cast<void (*)(int)>(library.findSymbol("omp_set_num_threads"))};
+  if (found.getThreads == nullptr || found.setThreads == nullptr) return;
+  {
+    const std::lock_guard lock(mutex_);
+    const std::size_t count = runtimeCount_.load(std::memory_order_relaxed);
+    for (std::size_t i = 0; i < count; ++i) {
+      if (runtimes_[i].setThreads == found.setThreads) return;
+    }
+    if (count == kMaxRuntimes) return;
+    runtimes_[count] = found;
+    runtimeCount_.store(count + 1, std::memory_order_release);
+  }
+  // The operation that is importing the library needs the right count too.
+  Scope* scope = Scope::innermost;
+  if (scope != nullptr && &scope->settings_ == this) scope->applyThreadCounts();
+}
+
+ThreadSettings::Scope::Scope(ThreadSettings& settings) noexcept
+    : settings_(settings),
+      outer_(innermost),
+      ownMode_(currentMode()),
+      appliedMode_(settings.floatMode_.load(std::memory_order_relaxed)),
+      appliedCount_(settings.computeThreads()) {
+  innermost = this;
+  if (differ(ownMode_, appliedMode_)) fesetmode(&appliedMode_);
+  applyThreadCounts();
+}
+
+void ThreadSettings::Scope::applyThreadCounts() noexcept {
+  const std::size_t count = settings_.runtimeCount_.load(std::memory_order_acquire);
+  for (; runtimes_ < count; ++runtimes_) {
+    const OpenMp& runtime = settings_.runtimes_[runtimes_];
+    ownCounts_[runtimes_] = runtime.getThreads();
+    if (ownCounts_[runtimes_] != appliedCount_) runtime.setThreads(appliedCount_);
+  }
+}
+
+ThreadSettings::Scope::~Scope() {
+  for (std::size_t i = 0; i < runtimes_; ++i) {
+    const OpenMp& runtime = settings_.runtimes_[i];
+    const int count = runtime.getThreads();
+    if (count != appliedCount_) settings_.computeThreads_.store(count, std::memory_order_relaxed);
+    if (count != ownCounts_[i]) runtime.setThreads(ownCounts_[i]);
+  }
+  const femode_t mode = currentMode();
+  if (differ(mode, appliedMode_)) settings_.floatMode_.store(mode, std::memory_order_relaxed);
+  if (differ(mode, ownMode_)) fesetmode(&ownMode_);
+  innermost = outer_;
+}
+
+}  // namespace pyplex::detail
