@@ -1,5 +1,6 @@
 add_subdirectory(loader)
 if(PYPLEX_BUILD_RUNTIME)
+  add_subdirectory(support)
   add_subdirectory(runtime)
   add_subdirectory(packages)
   if(PYPLEX_BUILD_TOOLS)

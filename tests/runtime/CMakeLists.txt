@@ -1,0 +1,15 @@
+# Internal parts are hidden in the library, so their sources are compiled in again.
+pyplex_add_test(
+  runtime_unit_test LABELS runtime
+  SOURCES pool_test.cpp value_test.cpp "${PROJECT_SOURCE_DIR}/runtime/cpus.cpp"
+          "${PROJECT_SOURCE_DIR}/runtime/pool.cpp"
+  LIBRARIES pyplex_deps::dlpack)
+
+# These never import torch, so each case can afford managers of its own.
+pyplex_add_test(
+  runtime_python_test LABELS runtime
+  SOURCES deadline_test.cpp host_function_test.cpp lifetime_test.cpp replicated_test.cpp
+          session_test.cpp start_test.cpp)
+
+pyplex_add_test(runtime_torch_test LABELS runtime SOURCES tensor_test.cpp torch_threads_test.cpp
+                LIBRARIES ${CMAKE_DL_LIBS})

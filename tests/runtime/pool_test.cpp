@@ -1,0 +1,131 @@
+// The pool's queue, and the count of cores that sizes it, with no interpreter.
+
+#include "runtime/pool.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <cstdio>
+#include <fstream>
+#include <random>
+
+#include "runtime/cpus.h"
+#include "tests/support/support.h"
+
+namespace pyplex::testing {
+namespace {
+
+using detail::Pool;
+using detail::Slot;
+
+struct Recorder final : Pool::Waiter {
+  void wake(Slot* slot) noexcept override { outcome = slot; }
+  std::optional<Slot*> outcome;
+};
+
+std::vector<Slot*> addSlots(Pool& pool, std::size_t count) {
+  std::vector<Slot*> slots;
+  for (std::size_t i = 0; i < count; ++i) slots.push_back(&pool.createSlot(i));
+  pool.publish(slots);
+  return slots;
+}
+
+TEST(Pool, GivesWhicheverFreesFirstToWhoeverCameFirst) {
+  Pool pool(1, 8);
+  const std::vector<Slot*> slots = addSlots(pool, 2);
+  ASSERT_EQ(pool.tryTake(1), slots[1]);
+  ASSERT_EQ(pool.tryTake(1), slots[0]);
+  Recorder named;
+  Recorder first;
+  Recorder second;
+  pool.enqueue(named, slots[0], false);
+  pool.enqueue(first, nullptr, false);
+  pool.enqueue(second, nullptr, false);
+
+  pool.release(*slots[1]);
+  EXPECT_EQ(first.outcome, slots[1]);
+  EXPECT_EQ(pool.tryTake(0), nullptr);
+  pool.release(*slots[0]);
+  EXPECT_EQ(named.outcome, slots[0]);
+  EXPECT_FALSE(second.outcome);
+  pool.close();
+  EXPECT_EQ(second.outcome, nullptr);
+  EXPECT_EQ(pool.stats().waits, 3U);
+}
+
+TEST(Pool, BoundsOnlyTheCallsThatWait) {
+  Pool pool(1, 0);
+  addSlots(pool, 1);
+  Recorder runs;
+  Recorder refused;
+  pool.enqueue(runs, nullptr, true);
+  EXPECT_TRUE(runs.outcome);
+  EXPECT_ERROR(QueueFull, "maxQueuedCalls", pool.enqueue(refused, nullptr, true));
+  EXPECT_EQ(pool.stats().rejected, 1U);
+}
+
+TEST(Pool, DrainsARetiredSlotAtItsLastRelease) {
+  Pool pool(1, 8);
+  Slot& slot = *addSlots(pool, 1)[0];
+  int drained = 0;
+  slot.onDrained = [&] { ++drained; };
+  ASSERT_EQ(pool.tryTake(0), &slot);
+  pool.retire(slot);
+  EXPECT_EQ(drained, 0);
+  pool.release(slot);
+  EXPECT_EQ(drained, 1);
+  EXPECT_EQ(pool.tryTake(0), nullptr);
+  EXPECT_FALSE(Pool::retain(slot));
+}
+
+TEST(Pool, NeverSharesOrLosesASlotUnderRandomUse) {
+  constexpr std::size_t kSlots = 3;
+  Pool pool(1, 8);
+  const std::vector<Slot*> slots = addSlots(pool, kSlots);
+  // Not atomic: the leases alone must order these writes.
+  std::vector<long> uses(kSlots);
+  std::atomic<long> taken{0};
+  onThreads(8, [&](int seed) {
+    std::mt19937 random(static_cast<unsigned>(seed));
+    for (int i = 0; i < 5000; ++i) {
+      const std::size_t index = random() % kSlots;
+      const auto way = random() % 4;
+      const auto deadline = way == 0 ? std::optional(Clock::now() + 20us) : std::nullopt;
+      Slot* slot = way == 1 ? pool.tryTake(index)
+                            : pool.take(way == 2 ? slots[index] : nullptr, index, deadline);
+      if (slot == nullptr) continue;
+      const long before = uses[slot->index];
+      if (random() % 16 == 0) std::this_thread::yield();
+      uses[slot->index] = before + 1;
+      ++taken;
+      pool.release(*slot);
+    }
+  });
+  EXPECT_EQ(uses[0] + uses[1] + uses[2], taken);
+  EXPECT_EQ(pool.stats().busy + pool.stats().queued, 0U);
+}
+
+TEST(Cores, AreLimitedByTheLowestQuotaAboveTheProcess) {
+  const std::string root = ::testing::TempDir() + "pyplex-cgroup-" + std::to_string(getpid());
+  const std::vector<std::string> folders{"", "/pod", "/pod/box", "/cpu"};
+  const std::vector<std::pair<std::string, std::string>> files{
+      {"/pod/cpu.max", "250000 100000"},
+      {"/pod/box/cpu.max", "max 100000"},
+      {"/cpu/cpu.cfs_quota_us", "400000"},
+      {"/cpu/cpu.cfs_period_us", "100000"}};
+  for (const std::string& folder : folders) mkdir((root + folder).c_str(), 0700);
+  for (const auto& [name, text] : files) std::ofstream(root + name) << text << '\n';
+
+  EXPECT_EQ(detail::cgroupCpuQuota("0::/pod/box\n", root), 2.5);
+  EXPECT_EQ(detail::cgroupCpuQuota("3:cpuset:/pod\n2:cpu,cpuacct:/unseen/box\n", root), 4.0);
+  EXPECT_TRUE(std::isinf(detail::cgroupCpuQuota("0::/\n", root)));
+
+  for (const auto& file : files) std::remove((root + file.first).c_str());
+  for (auto folder = folders.rbegin(); folder != folders.rend(); ++folder) {
+    rmdir((root + *folder).c_str());
+  }
+}
+
+}  // namespace
+}  // namespace pyplex::testing
