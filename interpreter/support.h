@@ -36,7 +36,8 @@ inline void raiseCurrentException() noexcept {
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
   } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_RuntimeError, error.what());
+    // Unlike PyErr_SetString, this accepts text that is not UTF-8.
+    PyErr_Format(PyExc_RuntimeError, "%s", error.what());
   }
 }
 

@@ -109,8 +109,8 @@ DLManagedTensor* tryExportTensor(py::handle object, bool shared) {
   const auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(exported, kCapsuleName));
   if (managed == nullptr) throw py::error_already_set();
   const DLTensor& tensor = managed->dl_tensor;
-  // Old versions of torch export some of the other types as uint8.
-  const bool plain = isClassic(tensor.dtype) && tensor.dtype.code != dlpack::kUInt &&
+  // torch exports its sub-byte types as 8-bit integers.
+  const bool plain = isClassic(tensor.dtype) && tensor.dtype.bits > 8 &&
                      tensor.device.device_type == kDLCPU && tensor.data != nullptr;
   return plain ? takeFromCapsule(capsule) : nullptr;
 }

@@ -1,5 +1,9 @@
 #include "runtime/thread_settings.h"
 
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdlib>
 #include <cstring>
 
 namespace pyplex::detail {
@@ -24,17 +28,44 @@ femode_t defaultMode() noexcept {
   return mode;
 }
 
+/// Whether the host had loaded or configured LLVM's OpenMP before its first interpreter started.
+bool hostOwnsLlvmOpenMp() noexcept {
+  static const bool owns = [] {
+    const std::array variables{"KMP_AFFINITY", "OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY"};
+    const std::array sonames{"libomp.so", "libomp.so.5", "libiomp5.so"};
+    const auto isLoaded = [](const char* soname) {
+      void* handle = dlopen(soname, RTLD_LAZY | RTLD_NOLOAD);
+      return handle != nullptr && dlclose(handle) == 0;
+    };
+    return std::any_of(variables.begin(), variables.end(), std::getenv) ||
+           std::any_of(sonames.begin(), sonames.end(), isLoaded);
+  }();
+  return owns;
+}
+
+/// By default, LLVM's OpenMP gives every thread that touches it the CPUs of the first thread that
+/// did. That would undo the host's pinning, and ours. It can be changed only before its first use.
+void leaveAffinityAlone(const loader::Library& library) {
+  auto* configure = reinterpret_cast<void (*)(const char*)>(library.findSymbol("kmp_set_defaults"));
+  if (configure == nullptr || hostOwnsLlvmOpenMp()) return;
+  static std::once_flag once;
+  std::call_once(once, configure, "KMP_AFFINITY=disabled");
+}
+
 }  // namespace
 
 thread_local ThreadSettings::Scope* ThreadSettings::Scope::innermost = nullptr;
 
 ThreadSettings::ThreadSettings(int computeThreads) noexcept
-    : computeThreads_(computeThreads), floatMode_(defaultMode()) {}
+    : computeThreads_(computeThreads), floatMode_(defaultMode()) {
+  hostOwnsLlvmOpenMp();
+}
 
 void ThreadSettings::noteLibrary(const loader::Library& library) noexcept {
   const OpenMp found{reinterpret_cast<int (*)()>(library.findSymbol("omp_get_max_threads")),
                      reinterpret_cast<void (*)(int)>(library.findSymbol("omp_set_num_threads"))};
   if (found.getThreads == nullptr || found.setThreads == nullptr) return;
+  leaveAffinityAlone(library);
   {
     const std::lock_guard lock(mutex_);
     const std::size_t count = runtimeCount_.load(std::memory_order_relaxed);

@@ -37,12 +37,13 @@ TEST_F(Start, SysExecutableIsAWorkingPythonOfTheEnvironment) {
   const InterpreterManager manager(1);
   EXPECT_EQ(fromSys(manager, "executable"), Value(PYPLEX_TEST_PYTHON));
   const InterpreterSession session = manager.acquire();
-  session.exec(R"(
+  session.exec(R"py(
 import subprocess, sys
-code = "import sys; print(sys.prefix, sys.path[1:])" child =
-                   subprocess.check_output([ sys.executable, "-c", code ], text = True)) ");
-      EXPECT_EQ(session.eval("child").toValue(),
-                session.eval("f'{sys.prefix} {sys.path}\\n'").toValue());
+code = "import sys; print(sys.prefix, sys.path[1:])"
+child = subprocess.check_output([sys.executable, "-c", code], text=True)
+own = f"{sys.prefix} {sys.path}\n"
+)py");
+  EXPECT_EQ(session.eval("child").toValue(), session.eval("own").toValue());
 }
 
 TEST_F(Start, RunsVirtualEnvironmentsAndWrappers) {
