@@ -13,7 +13,7 @@ import sys
 import threading
 import weakref
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import _pyplex_native
@@ -54,49 +54,23 @@ class MissingModuleError(ModuleNotFoundError):
         return cls(message, name=error.name)
 
 
+def when_dropped(holder: object, action: Callable[..., object], *args: object) -> None:
+    """Calls `action` once `holder` is gone, but not at exit. `args` live until then."""
+    finalizer: Any = weakref.finalize(holder, action, *args)
+    finalizer.atexit = False
+
+
 def keep_alive(holder: object, owner: object) -> None:
     """Makes `owner` live as long as `holder`, if that can be referred to weakly."""
     with contextlib.suppress(TypeError):
-        finalizer: Any = weakref.finalize(holder, id, owner)  # it holds its arguments until it runs
-        finalizer.atexit = False
-
-
-def collect_garbage() -> None:
-    """Frees the models that sit in reference cycles, as FX graphs and importers do.
-
-    A server allocates so few Python objects that a full collection may otherwise never come.
-    """
-    if not sys.is_finalizing():
-        gc.collect()
-
-
-class Hold:
-    """An interpreter's hold on something that the host loads replicas from.
-
-    Dropping it collects garbage, so it must be in no cycle itself. Any frame can end up in one,
-    with all the frames that called it, so the host passes on `subject` and never the hold.
-    """
-
-    def __init__(self, subject: object, *, has_weights: bool = True, keep: object = None) -> None:
-        self.subject = subject
-        self._has_weights = has_weights
-        self._keep = keep
-
-    def __del__(self) -> None:
-        del self.subject
-        # A collection takes tens of milliseconds, which only weights are worth.
-        if self._has_weights:
-            collect_garbage()
-
-
-def map_file(fd: int) -> memoryview:
-    """A copy-on-write view of a whole file. No other view sees what is written to it."""
-    size = os.fstat(fd).st_size
-    return memoryview(_pyplex_native.map_private(fd, size) if size else bytearray())
+        when_dropped(holder, id, owner)
 
 
 class Archive:
-    """Named records in a sealed file, whose descriptor stays open while `owner` is alive."""
+    """Named records in a sealed file, whose descriptor stays open while `owner` is alive.
+
+    The descriptor is -1 if there are no bytes to hold.
+    """
 
     def __init__(self, index: Index, fd: int, owner: object) -> None:
         self.index = index
@@ -106,8 +80,9 @@ class Archive:
         self._owner = owner
 
     def map(self) -> memoryview:
-        """A new view of the file, which keeps this archive alive."""
-        view = map_file(self.fd)
+        """A new copy-on-write view of the file, which keeps this archive alive."""
+        size = os.fstat(self.fd).st_size if self.fd >= 0 else 0
+        view = memoryview(_pyplex_native.map_private(self.fd, size) if size else bytearray())
         keep_alive(view, self)
         return view
 
@@ -128,6 +103,29 @@ class Archive:
     def read_all(self, records: Iterable[str]) -> dict[str, bytes]:
         """Those of `records` that exist."""
         return {record: self.read(record) for record in records if record in self.places}
+
+
+class Hold:
+    """An interpreter's hold on an archive, and on the `subject` that replicas are loaded from.
+
+    What is loaded keeps the archive alive. If anything still does when the hold is dropped, that
+    is most likely a model in a reference cycle, as every FX graph is. A server allocates so few
+    Python objects that a full collection may never come, so the hold runs one.
+
+    It must be in no cycle itself. Any frame can end up in one, with all the frames that called
+    it, so the host passes on `subject` and never the hold.
+    """
+
+    def __init__(self, subject: object, archive: Archive, keep: object = None) -> None:
+        self.subject = subject
+        self._archive = archive
+        self._keep = keep
+
+    def __del__(self) -> None:
+        archive = weakref.ref(self._archive)
+        del self.subject, self._archive
+        if archive() is not None and not sys.is_finalizing():
+            gc.collect()
 
 
 def decode_index(key: int, name: bytes, names: bytes, places: bytes) -> Index:

@@ -8,6 +8,7 @@ the objects that it has loaded, and from their tensors.
 from __future__ import annotations
 
 import builtins
+import functools
 import linecache
 import sys
 import weakref
@@ -21,12 +22,13 @@ from torch.package.package_importer import _package_imported_modules
 from . import storages, torchscript
 from .archives import (
     Archive,
+    Hold,
     MissingModuleError,
     MissingRecordError,
-    collect_garbage,
     keep_alive,
     load_lock,
     make_zip,
+    when_dropped,
 )
 
 
@@ -138,7 +140,7 @@ class SharingImporter(PackageImporter):
         finally:
             self._imports_running -= 1
             if not self._is_leased and not self._imports_running:
-                self._leave_global_tables()
+                self._weaken_global_references()
 
     def _load_module(self, name: str, parent: str) -> Any:
         try:
@@ -171,46 +173,61 @@ class SharingImporter(PackageImporter):
     def _install_on_parent(self, parent: str, name: str, module: ModuleType) -> None:
         # This is the one call between creating a module and running it. dataclasses, typing and
         # others look up sys.modules[cls.__module__]. That name is mangled, so it clashes with none.
-        attributes = vars(module)
-        if attributes.get("__loader__") is self and attributes.get("__file__"):
+        if self._has_source_of(module):
             sys.modules[module.__name__] = module
         super()._install_on_parent(parent, name, module)
 
-    def _leave_global_tables(self) -> None:
-        prefix = self.id() + "."
-        tables: tuple[dict[str, Any], ...] = (sys.modules, linecache.cache)
-        for table in tables:
-            for key in list(table):
-                if isinstance(key, str) and key.startswith(prefix):
-                    table.pop(key, None)
+    def _has_source_of(self, module: object) -> bool:
+        attributes = getattr(module, "__dict__", {})
+        return attributes.get("__loader__") is self and bool(attributes.get("__file__"))
+
+    def _weaken_global_references(self) -> None:
+        """Stops Python's tables from keeping the modules alive. A live model still finds them."""
+        _remove_entries(self.id(), linecache.cache)
+        if self.zip_reader.archive() is None:
+            _remove_entries(self.id(), sys.modules)
+            return
+        for module in filter(self._has_source_of, list(self.modules.values())):
+            # The callback gets the dead proxy, which serves as pop's default.
+            remove = functools.partial(sys.modules.pop, module.__name__)
+            proxy: Any = weakref.proxy(module, remove)
+            sys.modules[module.__name__] = proxy
 
     def end_lease(self) -> None:
+        archive = self.zip_reader.archive()
+        assert archive is not None, "the lease holds it"
         self._is_leased = False
-        self._leave_global_tables()
+        self.zip_reader.keep_sources(archive)
+        self._weaken_global_references()
+        when_dropped(archive, _remove_entries, self.id(), sys.modules, linecache.cache)
+
+
+def _remove_entries(importer_id: str, *tables: dict[str, Any]) -> None:
+    for table in tables:
+        for key in list(table):
+            if isinstance(key, str) and key.startswith(f"{importer_id}."):
+                table.pop(key, None)
 
 
 class Lease(PackageImporter):
-    """Stands for an importer in every way, but is in no cycle, so it ends when it is dropped."""
+    """A Hold on an importer, which stands for that importer in every way."""
 
     def __init__(self, archive: Archive) -> None:
-        object.__setattr__(self, "_held", [SharingImporter(archive), archive])
+        # Not __del__: while that runs, another thread could still get this lease from _leases.
+        held = [Hold(SharingImporter(archive), archive)]
+        object.__setattr__(self, "_held", held)
+        when_dropped(self, _end_lease, held)
 
     def __getattribute__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_held")[0], name)
+        return getattr(object.__getattribute__(self, "_held")[0].subject, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        setattr(object.__getattribute__(self, "_held")[0], name, value)
+        setattr(self.subject, name, value)
 
-    def __del__(self) -> None:
-        held = object.__getattribute__(self, "__dict__").pop("_held", None)
-        if held is None or sys.is_finalizing():
-            return
-        archive = held.pop()
-        held[0].end_lease()
-        survivor = weakref.ref(held.pop())
-        collect_garbage()
-        if (importer := survivor()) is not None:
-            importer.zip_reader.keep_sources(archive)
+
+def _end_lease(held: list[Any]) -> None:
+    held[0].subject.end_lease()
+    held.clear()
 
 
 _leases: weakref.WeakValueDictionary[int | bytes, Lease] = weakref.WeakValueDictionary()

@@ -24,7 +24,7 @@ from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any
 
-from .archives import Archive, Hold, Index, Place, load_lock, map_file
+from .archives import Archive, Hold, Index, Place, keep_alive, load_lock
 
 _ALIGNMENT = 64
 _MANGLED = "<torch_package_"
@@ -216,13 +216,15 @@ class _Source:
     """What an interpreter loads its replica from."""
 
     manifest: _Manifest
-    fd: int
-    owner: object
+    bulk: Archive
     importers: list[Any]
 
     def load(self) -> object:
         with load_lock:
-            return _Unpickler(self).load()
+            replica = _Unpickler(self).load()
+        if self.bulk.fd >= 0:  # only weights are worth a collection when the hold is dropped
+            keep_alive(replica, self.bulk)
+        return replica
 
 
 def open_movable(manifest: bytes, files: Sequence[tuple[int, object]]) -> Hold:
@@ -240,14 +242,14 @@ def open_movable(manifest: bytes, files: Sequence[tuple[int, object]]) -> Hold:
 
 
 def _hold(manifest: _Manifest, bulk: tuple[int, object], leases: list[Any]) -> Hold:
-    source = _Source(manifest, *bulk, [lease.subject for lease in leases])
-    return Hold(source, has_weights=source.fd >= 0, keep=leases)
+    archive = Archive(Index(b"", "a movable", {}), *bulk)
+    return Hold(_Source(manifest, archive, [lease.subject for lease in leases]), archive, leases)
 
 
 class _Unpickler(pickle.Unpickler):
     def __init__(self, source: _Source) -> None:
         self._source = source
-        self._view = map_file(source.fd) if source.fd >= 0 else memoryview(bytearray())
+        self._view = source.bulk.map()
         self._tensors: dict[int, Any] = {}
         self._scripts: dict[int, Any] = {}
         buffers = [self._view[offset : offset + size] for offset, size in source.manifest.buffers]

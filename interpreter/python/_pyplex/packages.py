@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
-from .archives import Archive, Hold, blaming, decode_index, load_lock
+from .archives import Archive, Hold, blaming, decode_index, keep_alive, load_lock
 
 
 def open_archive(
@@ -14,7 +14,7 @@ def open_archive(
     """The importer of a torch.package, else a Hold. The functions below take its `subject`."""
     archive = Archive(decode_index(key, name, names, places), fd, owner)
     if not is_package:
-        return Hold(archive)
+        return Hold(archive, archive)
     with blaming(archive.name, RuntimeError, UnicodeError):
         from . import importers
 
@@ -31,11 +31,15 @@ def load_torchscript(archive: Archive) -> Any:
     with load_lock, blaming(archive.name, Exception):
         from . import torchscript
 
-        return torchscript.load_file(archive)
+        module = torchscript.load_file(archive)
+    keep_alive(module, archive)
+    return module
 
 
 def load_export(archive: Archive) -> Any:
     with load_lock, blaming(archive.name, Exception):
         from . import exports
 
-        return exports.load_file(archive)
+        module = exports.load_file(archive)
+    keep_alive(module, archive)
+    return module
