@@ -1,5 +1,7 @@
 # libpyplex: the public API.
 
+add_subdirectory(archive)
+
 add_library(
   pyplex SHARED
   core.cpp
@@ -14,6 +16,8 @@ add_library(
   job.cpp
   manager.cpp
   message.cpp
+  movable.cpp
+  package.cpp
   pool.cpp
   python_install.cpp
   python_wrapper.cpp
@@ -37,8 +41,8 @@ add_dependencies(pyplex pyplex_bridges)
 target_compile_features(pyplex PUBLIC cxx_std_17)
 target_include_directories(pyplex PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_link_libraries(pyplex PUBLIC Threads::Threads
-                             PRIVATE pyplex::loader pyplex_deps::dlpack pyplex_deps::elf
-                                     ${CMAKE_DL_LIBS})
+                             PRIVATE pyplex::loader pyplex_archive pyplex_deps::dlpack
+                                     pyplex_deps::elf ${CMAKE_DL_LIBS})
 set_source_files_properties(manager.cpp PROPERTIES COMPILE_DEFINITIONS
                             "PYPLEX_VERSION=\"${PROJECT_VERSION}\"")
 set_source_files_properties(settings.cpp PROPERTIES COMPILE_DEFINITIONS

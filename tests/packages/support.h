@@ -1,0 +1,45 @@
+// What the tests of model files share.
+#pragma once
+
+#include <gtest/gtest.h>
+#include <pyplex/errors.h>
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+namespace pyplex::testing {
+
+inline constexpr std::int64_t kMiB = 1 << 20;
+/// The size of the weights in each file whose name starts with "heavy".
+inline constexpr std::int64_t kHeavyBytes = 64 * kMiB;
+
+/// A file that make_models.py wrote.
+std::string modelPath(const std::string& name, const std::string& set = "all");
+
+std::string readFile(const std::string& path);
+void writeFile(const std::string& path, std::string_view bytes);
+/// One zstd frame, with a checksum. `declareSize` is false for what a pipe into zstd gives.
+std::string compressed(std::string_view bytes, bool declareSize = true);
+
+/// The memory in the process's open memory files whose label contains `label`.
+std::int64_t bytesInMemoryFiles(std::string_view label = "");
+
+/// Whether `action` throws a PackageError whose message has all of `parts`.
+template <typename Action>
+::testing::AssertionResult failsSaying(Action action, std::initializer_list<std::string> parts) {
+  try {
+    action();
+  } catch (const PackageError& error) {
+    for (const std::string& part : parts) {
+      if (std::string_view(error.what()).find(part) == std::string_view::npos) {
+        return ::testing::AssertionFailure() << "no \"" << part << "\" in: " << error.what();
+      }
+    }
+    return ::testing::AssertionSuccess();
+  }
+  return ::testing::AssertionFailure() << "it threw nothing";
+}
+
+}  // namespace pyplex::testing
