@@ -1,0 +1,11 @@
+# Builds <name>/main.cpp into build/examples/<name>.
+function(pyplex_example name)
+  add_executable(example_${name} ${name}/main.cpp)
+  pyplex_target(example_${name})
+  target_link_libraries(example_${name} PRIVATE pyplex::pyplex Threads::Threads)
+  set_target_properties(
+    example_${name} PROPERTIES CXX_STANDARD 17 OUTPUT_NAME ${name}
+                               RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/examples")
+endfunction()
+
+pyplex_example(resnet)

@@ -1,0 +1,1 @@
+"""Runs pyplex beside its peers. benchmarks/run starts it; docs/performance.md has the method."""

@@ -1,0 +1,1 @@
+"""The models' own code, which goes into their packages. It imports only torch."""

@@ -1,0 +1,31 @@
+// Load from callers that each make their next call as soon as the last one returns.
+#pragma once
+
+#include <pyplex/replicated_obj.h>
+
+#include <chrono>
+#include <vector>
+
+#include "tools/support/latency_histogram.h"
+
+namespace pyplex::tools {
+
+struct Inputs {
+  Args args;
+  Kwargs kwargs;
+};
+
+struct LoadResult {
+  /// The sum of the callers' own rates, so that a last call that ends late costs nothing.
+  double callsPerSecond = 0;
+  LatencyHistogram latencies;
+  /// What each caller's last call returned.
+  std::vector<Value> lastOutputs;
+};
+
+/// Each caller is a thread with its own copy of the input tensors, and makes at least one call.
+/// The first error stops them all, and is thrown.
+LoadResult runClosedLoop(const ReplicatedObj& model, const Inputs& inputs, std::size_t callers,
+                         std::chrono::duration<double> duration);
+
+}  // namespace pyplex::tools
