@@ -83,20 +83,46 @@ finish_sysroot() {
   fi
 }
 
-add_to_sysroot() {
-  debian_unpack "$sysroot" trixie arm64 finish_sysroot "$@"
+# $aarch64/wheels: a venv of Debian's Python with PyPI's wheels, as new as they were when it was
+# made. It takes about 6 GiB, since torch's wheel for Arm comes with CUDA.
+check_wheels() { [[ $(<"$1/.packages") == "${wheels[*]}" ]]; }
+create_wheels() {
+  local packages=$1/lib/python3.13/site-packages
+  say "Installing PyPI's aarch64 wheels of ${wheels[*]} into $1"
+  "$toolchain/bin/python" -I -m pip install --quiet --root-user-action ignore --no-compile \
+    --no-cache-dir --only-binary :all: --platform=manylinux{2014,_2_{17..41}}_aarch64 \
+    --target "$packages" "${wheels[@]}"
+  compile_python "$packages"/{numpy,torch,torchgen,typing_extensions.py}
+  mkdir "$1/bin"
+  ln -s "$target_python" "$1/bin/python"
+  printf '%s\n' "home = ${target_python%/*}" "include-system-site-packages = false" \
+    "version = 3.13" >"$1/pyvenv.cfg"
+  echo "${wheels[*]}" >"$1/.packages"
 }
 
-# set_up loader|all
+# What only the full suite uses.
+set_up_matrix() {
+  local wheels=(torch numpy)
+  ensure_cached aarch64/wheels check_wheels create_wheels
+  debian_unpack "$aarch64/kernel-16k" trixie arm64 true linux-image-arm64-16k busybox-static
+  debian_unpack "$aarch64/qemu-system" trixie amd64 true qemu-system-arm
+  # Later versions of qemu have lost the option that sets the page size.
+  debian_unpack "$aarch64/qemu-64k" bookworm amd64 true qemu-user-static
+  ensure_conda_tools oldest-toolchain gxx_impl_linux-64=10 sysroot_linux-64=2.28 \
+    cli11 dlpack elfutils gmock gtest libzip nlohmann_json zlib zstd
+}
+
+# set_up loader|all|full
 set_up() {
   local packages=(libc-bin libstdc++-14-dev libgtest-dev libgmock-dev)
-  if [[ $1 == all ]]; then
+  if [[ $1 != loader ]]; then
     packages+=(libpython3-dev libopenblas0-pthread python3-numpy python3-torch)
     mapfile -t -O "${#packages[@]}" packages < <(
       grep -oP 'PACKAGE \K[a-z0-9][-+.a-z0-9]*-dev' "$root/third_party/Dependencies.cmake")
   fi
   set_up_toolchain
-  add_to_sysroot "${packages[@]}"
+  debian_unpack "$sysroot" trixie arm64 finish_sysroot "${packages[@]}"
+  if [[ $1 == full ]]; then set_up_matrix; fi
 }
 
 # one_at_a_time COMMAND...: all checkouts share the folder, so they take turns to change it.
