@@ -1,0 +1,40 @@
+"""Two copies of stock aarch64 Python and torch serve a package that was exported on x86-64."""
+
+from itertools import product
+
+import pytest
+from machines import BUILD, CPUS, DEFAULT_CPU, PYTHONS, Command, Cpu, Kernel16K, Pages64K
+
+
+def serve(served_model, machine, stack, compute_threads=1):
+    facts = served_model.check(machine.run(served_model.command(PYTHONS[stack], compute_threads)))
+    assert facts["machine"] == "aarch64"
+    assert facts["page_size"] == machine.page_size
+    assert ("debian" in facts["torch"]) == (stack == "debian")
+    print(f"torch {facts['torch']} on {machine.name}")
+
+
+@pytest.mark.parametrize(
+    ("stack", "cpu"),
+    [
+        pytest.param(*case, marks=pytest.mark.quick if case == ("debian", DEFAULT_CPU.name) else ())
+        for case in product(PYTHONS, dict.fromkeys([*CPUS, DEFAULT_CPU.name]))
+    ],
+)
+def test_same_results_as_on_x86_64(served_model, stack, cpu):
+    # With more than one compute thread, calls move to each interpreter's own thread and OpenMP.
+    serve(served_model, Cpu(cpu), stack, compute_threads=2 if cpu == "neoverse-v1" else 1)
+
+
+def test_on_a_kernel_with_16k_pages(served_model):
+    serve(served_model, Kernel16K(served_model.folder), "debian")
+
+
+def test_with_64k_pages(served_model):
+    serve(served_model, Pages64K(), "debian")
+
+
+def test_the_command_runs_code_in_each_interpreter():
+    code = "import os, platform; os.write(1, f'{platform.machine()}\\n'.encode())"
+    command = Command([BUILD / "bin/pyplex", "python", "-n", "2", "-c", code])
+    assert DEFAULT_CPU.run(command).check() == "aarch64\naarch64\n"
