@@ -52,7 +52,7 @@ Descriptor::~Descriptor() {
 
 Descriptor Descriptor::open(const std::string& path) {
   const int fd = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-  if (fd < 0) throwErrno("opening " + quoted(path) + " failed");
+  if (fd < 0) throwErrno("opening " + inQuotes(path) + " failed");
   return Descriptor(fd);
 }
 

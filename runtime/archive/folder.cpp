@@ -19,12 +19,12 @@ namespace {
 std::vector<std::string> namesIn(const std::string& folder) {
   const auto close = [](DIR* stream) { ::closedir(stream); };
   const std::unique_ptr<DIR, decltype(close)> stream(::opendir(folder.c_str()), close);
-  if (!stream) throwErrno("listing " + quoted(folder) + " failed");
+  if (!stream) throwErrno("listing " + inQuotes(folder) + " failed");
   std::vector<std::string> names;
   while (true) {
     errno = 0;
     const dirent* entry = ::readdir(stream.get());
-    if (!entry && errno != 0) throwErrno("listing " + quoted(folder) + " failed");
+    if (!entry && errno != 0) throwErrno("listing " + inQuotes(folder) + " failed");
     if (!entry) break;
     const std::string_view name = entry->d_name;
     if (name != "." && name != "..") names.emplace_back(name);
@@ -35,7 +35,7 @@ std::vector<std::string> namesIn(const std::string& folder) {
 
 std::string resolve(const std::string& path) {
   char resolved[PATH_MAX];
-  if (!::realpath(path.c_str(), resolved)) throwErrno("following " + quoted(path) + " failed");
+  if (!::realpath(path.c_str(), resolved)) throwErrno("following " + inQuotes(path) + " failed");
   return resolved;
 }
 
@@ -94,19 +94,19 @@ class Folder final : public Container {
   void add(const std::string& path) {
     const std::string full = top_ + path;
     struct stat status {};
-    if (::lstat(full.c_str(), &status) != 0) throwErrno("examining " + quoted(path) + " failed");
+    if (::lstat(full.c_str(), &status) != 0) throwErrno("examining " + inQuotes(path) + " failed");
     if (S_ISDIR(status.st_mode)) {
       walk(path + "/");
       return;
     }
     if (S_ISLNK(status.st_mode)) {
       if (!resolve(full).starts_with(top_)) {
-        throw Refusal("holds " + quoted(path) + ", a link that leaves its folder");
+        throw Refusal("holds " + inQuotes(path) + ", a link that leaves its folder");
       }
-      if (::stat(full.c_str(), &status) != 0) throwErrno("following " + quoted(path) + " failed");
+      if (::stat(full.c_str(), &status) != 0) throwErrno("following " + inQuotes(path) + " failed");
     }
     if (!S_ISREG(status.st_mode)) {
-      throw Refusal("holds " + quoted(path) + ", which is not a regular file");
+      throw Refusal("holds " + inQuotes(path) + ", which is not a regular file");
     }
     members_.push_back({path, static_cast<std::uint64_t>(status.st_size)});
     statuses_.push_back(status);

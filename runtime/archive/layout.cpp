@@ -12,7 +12,7 @@ namespace {
 /// The path with single forward slashes and no "." parts.
 std::string cleanPath(std::string_view path) {
   const auto escapes = [&] {
-    return Refusal("holds " + quoted(path) + ", a path that leaves its folder");
+    return Refusal("holds " + inQuotes(path) + ", a path that leaves its folder");
   };
   if (path.starts_with('/') || path.starts_with('\\')) throw escapes();
   std::string clean;
@@ -54,8 +54,8 @@ Root findRoot(const std::vector<std::string>& paths) {
   const auto bestDepth = best.rank().first;
   for (const Root& other : roots) {
     if (other.marker->kind && other.rank().first == bestDepth && other.folder != best.folder) {
-      throw Refusal("holds several models, in " + quoted(best.folder) + " and " +
-                    quoted(other.folder) + ": load one of them");
+      throw Refusal("holds several models, in " + inQuotes(best.folder) + " and " +
+                    inQuotes(other.folder) + ": load one of them");
     }
   }
   return best;
@@ -104,7 +104,7 @@ Layout findLayout(const std::vector<Member>& members) {
       std::adjacent_find(layout.items.begin(), layout.items.end(),
                          [](const auto& a, const auto& b) { return a.name == b.name; });
   if (twin != layout.items.end()) {
-    throw Refusal("is corrupt: it holds " + quoted(twin->name) + " twice");
+    throw Refusal("is corrupt: it holds " + inQuotes(twin->name) + " twice");
   }
   checkComplete(layout);
   return layout;

@@ -15,7 +15,7 @@ class Refusal : public std::runtime_error {
 };
 
 /// A name from inside an untrusted file, made fit for a message.
-inline std::string quoted(std::string_view name) {
+inline std::string inQuotes(std::string_view name) {
   constexpr std::size_t kLongest = 200;
   std::string text(name.substr(0, kLongest));
   std::replace_if(

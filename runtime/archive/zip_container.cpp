@@ -29,7 +29,7 @@ struct Piece {
 constexpr std::uint64_t kUnplaced = UINT64_MAX;
 
 [[noreturn]] void throwImpossibleSize(const ZipEntry& entry) {
-  throw Refusal("is corrupt: " + quoted(entry.path) + " has an impossible size");
+  throw Refusal("is corrupt: " + inQuotes(entry.path) + " has an impossible size");
 }
 
 /// Splits the stored members, so that no piece of one is larger than a job.
@@ -126,8 +126,8 @@ class ZipContainer final : public Container {
     for (std::size_t i = 0; i < pieces.size(); ++i) {
       const std::uint64_t previousEnd = i == 0 ? 0 : pieces[i - 1].end;
       if (pieces[i].begin < previousEnd) {
-        throw Refusal("is corrupt: " + quoted(pieces[i].entry->path) + " overlaps " +
-                      quoted(pieces[i - 1].entry->path));
+        throw Refusal("is corrupt: " + inQuotes(pieces[i].entry->path) + " overlaps " +
+                      inQuotes(pieces[i - 1].entry->path));
       }
       checkName(pieces[i], previousEnd);
     }
@@ -142,7 +142,8 @@ class ZipContainer final : public Container {
     input_.read(piece.begin - header.size(), header.data(), header.size());
     const std::string& path = piece.entry->path;
     if (!::memmem(header.data(), header.size(), path.data(), path.size())) {
-      throw Refusal("is corrupt: the name " + quoted(path) + " does not match its member's header");
+      throw Refusal("is corrupt: the name " + inQuotes(path) +
+                    " does not match its member's header");
     }
   }
 

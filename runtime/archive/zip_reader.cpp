@@ -8,7 +8,7 @@
 namespace pyplex::archive {
 
 void throwChecksumMismatch(const ZipEntry& entry) {
-  throw Refusal("is corrupt: " + quoted(entry.path) + " does not match its checksum (CRC-32)");
+  throw Refusal("is corrupt: " + inQuotes(entry.path) + " does not match its checksum (CRC-32)");
 }
 
 ZipReader::ZipReader(const Input& input) : input_(input) {
@@ -48,7 +48,7 @@ std::uint64_t ZipReader::dataOffset(const ZipEntry& entry) {
   const File file = open(entry, ZIP_FL_COMPRESSED);
   char first = 0;
   if (zip_fread(file.get(), &first, 1) != 1) {
-    fail(zip_file_get_error(file.get()), quoted(entry.path));
+    fail(zip_file_get_error(file.get()), inQuotes(entry.path));
   }
   return position_ - 1;
 }
@@ -61,12 +61,12 @@ void ZipReader::unpack(const ZipEntry& entry, const std::function<void(std::stri
     const zip_int64_t count = zip_fread(file.get(), block.data(), block.size());
     if (count < 0) {
       zip_error_t* error = zip_file_get_error(file.get());
-      if (zip_error_code_zip(error) != ZIP_ER_CRC) fail(error, quoted(entry.path));
+      if (zip_error_code_zip(error) != ZIP_ER_CRC) fail(error, inQuotes(entry.path));
       if (entry.hasChecksum()) throwChecksumMismatch(entry);
     }
     if (count <= 0 && left == 0) return;
     if (count <= 0 || static_cast<std::uint64_t>(count) > left) {
-      throw Refusal("is corrupt: " + quoted(entry.path) + " does not have the size it claims");
+      throw Refusal("is corrupt: " + inQuotes(entry.path) + " does not have the size it claims");
     }
     left -= count;
     sink({block.data(), static_cast<std::size_t>(count)});
@@ -75,7 +75,7 @@ void ZipReader::unpack(const ZipEntry& entry, const std::function<void(std::stri
 
 ZipReader::File ZipReader::open(const ZipEntry& entry, zip_flags_t flags) {
   File file(zip_fopen_index(zip_.get(), entry.index, flags), &zip_fclose);
-  if (!file) fail(zip_get_error(zip_.get()), quoted(entry.path));
+  if (!file) fail(zip_get_error(zip_.get()), inQuotes(entry.path));
   return file;
 }
 
