@@ -1,7 +1,7 @@
 // Usage: serve_model PACKAGE COMPUTE_THREADS
 //
-// Serves the package that served_model.py exports on two interpreters at once, and prints what each one
-// saw as a line of JSON.
+// Serves the package that served_model.py exports on two interpreters at once, and prints what each
+// one saw as a line of JSON.
 #include <pyplex/pyplex.h>
 
 #include <cstdio>
