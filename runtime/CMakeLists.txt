@@ -1,5 +1,8 @@
 # libpyplex: the public API.
 
+add_library(pyplex_limits STATIC kernel_files.cpp limits.cpp)
+pyplex_target(pyplex_limits)
+
 add_subdirectory(archive)
 
 add_library(
@@ -41,7 +44,7 @@ add_dependencies(pyplex pyplex_bridges)
 target_compile_features(pyplex PUBLIC cxx_std_17)
 target_include_directories(pyplex PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_link_libraries(pyplex PUBLIC Threads::Threads
-                             PRIVATE pyplex::loader pyplex_archive pyplex_deps::dlpack
+                             PRIVATE pyplex::loader pyplex_archive pyplex_limits pyplex_deps::dlpack
                                      pyplex_deps::elf ${CMAKE_DL_LIBS})
 set_source_files_properties(manager.cpp PROPERTIES COMPILE_DEFINITIONS
                             "PYPLEX_VERSION=\"${PROJECT_VERSION}\"")

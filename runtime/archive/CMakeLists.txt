@@ -14,4 +14,4 @@ add_library(
 pyplex_target(pyplex_archive)
 target_include_directories(pyplex_archive PUBLIC "${PROJECT_SOURCE_DIR}/runtime/include")
 target_link_libraries(pyplex_archive PRIVATE pyplex_deps::zip pyplex_deps::zlib pyplex_deps::zstd
-                                             Threads::Threads)
+                                             pyplex_limits Threads::Threads)
