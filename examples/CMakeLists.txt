@@ -9,3 +9,5 @@ function(pyplex_example name)
 endfunction()
 
 pyplex_example(resnet)
+pyplex_example(sentiment)
+pyplex_example(two_versions)
