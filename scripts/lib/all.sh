@@ -7,3 +7,5 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 source "$root/scripts/lib/system_packages.sh"
 # shellcheck source=scripts/lib/pythons.sh
 source "$root/scripts/lib/pythons.sh"
+# shellcheck source=scripts/lib/environments.sh
+source "$root/scripts/lib/environments.sh"
