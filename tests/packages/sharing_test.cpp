@@ -1,6 +1,4 @@
 // Weights exist once, writes stay private, and dropping a model frees it.
-#include <cstdlib>
-
 #include "tests/packages/serving.h"
 
 namespace pyplex::testing {
@@ -11,7 +9,7 @@ std::int64_t pss() {
   const std::string rollup = readFile("/proc/self/smaps_rollup");
   // Pages of libraries are left out: their share changes as other processes come and go.
   const auto kibibytes = [&](const std::string& key) {
-    return std::atoll(rollup.substr(rollup.find(key) + key.size()).c_str());
+    return std::stoll(rollup.substr(rollup.find(key) + key.size()));
   };
   return (kibibytes("\nPss_Anon:") + kibibytes("\nPss_Shmem:")) * 1024;
 }
