@@ -2,8 +2,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(arch x86_64)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   set(arch aarch64)
-  # Outline atomics use LSE where the CPU has it.
-  set(arch_options -mbranch-protection=standard -moutline-atomics)
 else()
   message(FATAL_ERROR "pyplex runs on x86-64 and aarch64, not on ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
@@ -52,10 +50,8 @@ add_library(
   unwind_guard.cpp)
 add_library(pyplex::loader ALIAS pyplex_loader)
 
-foreach(target pyplex_loader_parsers pyplex_loader)
-  pyplex_target(${target})
-  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${arch_options}>")
-endforeach()
+pyplex_target(pyplex_loader_parsers)
+pyplex_target(pyplex_loader)
 
 target_include_directories(pyplex_loader
                            PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")

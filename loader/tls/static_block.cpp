@@ -88,7 +88,12 @@ std::string generate(const TlsTemplate& contents, const std::string& library,
 // So each path spells a serial number, in components that change nothing.
 std::string uniquePath(const Descriptor& file) {
   static std::atomic<std::uint64_t> serial{1};
-  std::string path = "/proc/self/fd/";
+  // Not "self": a debugger opens the path too, and would find a pipe of its own there and hang.
+  char process[32] = {};
+  if (readlink("/proc/self", process, sizeof process - 1) < 0) {
+    throwSystemError("it uses initial-exec TLS, which needs /proc");
+  }
+  std::string path = concat("/proc/", process, "/fd/");
   for (auto bits = serial.fetch_add(1, std::memory_order_relaxed); bits != 0; bits >>= 1) {
     path += bits & 1 ? "./" : "/";
   }
@@ -123,7 +128,7 @@ StaticBlock::StaticBlock(const std::string& contents) {
                           "glibc.rtld.optional_static_tls=65536, or share this library"));
   }
   offset_ = reinterpret_cast<const Stub*>(map->l_addr)->result;
-  // A debugger would open this path in its own process, and might hang on a pipe there.
+  // The path is about to mean some other file, which a debugger must not open.
   map->l_name[0] = '\0';
 }
 
