@@ -85,7 +85,7 @@ int searchAndSpawn(NamespaceState& space, pid_t* child, const char* file,
                    Strings arguments, Strings environment) {
   return searchPath(space, file, [&](const char* path) {
     // File actions have effects, so no child is started for a file that is plainly absent.
-    if (path != file && path[0] == '/' && access(path, X_OK) != 0) return errno;
+    if (path != file && access(path, X_OK) != 0) return errno;
     return posix_spawn(child, path, actions, attributes, arguments, environment);
   });
 }
