@@ -3,6 +3,7 @@
 import sys
 import threading
 import time
+import warnings
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,7 @@ class Server:
 
 
 def main(threads: str) -> None:
+    warnings.filterwarnings("ignore", "TypedStorage")  # The importer warns about its own code.
     server = Server(int(threads))
     print("ready", flush=True)
     for line in sys.stdin:
