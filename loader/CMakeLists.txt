@@ -36,6 +36,7 @@ add_library(
   overrides/exit_handlers.cpp
   overrides/overrides.cpp
   overrides/process.cpp
+  overrides/signal_relay.cpp
   overrides/signals.cpp
   overrides/threads.cpp
   overrides/unwinding.cpp

@@ -51,7 +51,7 @@ class NamespaceState {
   ObjectIndex index{tableMutex};
   Environment environment;
   ExitHandlers exitHandlers{tableMutex};
-  SignalTable signals{tableMutex};
+  SignalTable signals{tableMutex, options.installSignalHandlers};
   ProcessState process;
 
   ExitGate exitGate;

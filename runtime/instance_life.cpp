@@ -72,6 +72,7 @@ void Instance::loadPython(std::vector<std::string> environment) {
   options.executable = python.baseExecutable;
   options.environment = std::move(environment);
   options.sharedLibraries = core_->options().sharedLibraries;
+  options.installSignalHandlers = core_->options().installSignalHandlers;
   // The namespace outlives this object, and a thread that Python started may still load into it.
   options.onSharedLibrary = [weak = weak_from_this()](const loader::Library& library) {
     if (const auto self = weak.lock()) self->settings_.noteLibrary(library);

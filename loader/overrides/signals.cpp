@@ -47,6 +47,8 @@ int setInterrupting(NamespaceState& space, int number, int interrupt) {
 
 // Code that sets a handler and then signals itself expects that handler, not the host's end.
 bool handledHere(NamespaceState& space, int number) {
+  const SignalRelay* relay = space.signals.relayOf(number);
+  if (relay && relay->isMainThread()) return relay->send(number);
   return !space.signals.ownsProcess() && space.signals.deliver(number);
 }
 
@@ -55,6 +57,8 @@ int raiseSignal(NamespaceState& space, int number) {
 }
 
 int signalProcess(NamespaceState& space, pid_t process, int number) {
+  const SignalRelay* relay = space.signals.relayOf(number);
+  if (process == getpid() && relay && relay->send(number)) return 0;
   return process == getpid() && handledHere(space, number) ? 0 : kill(process, number);
 }
 
@@ -66,16 +70,23 @@ int signalThread(NamespaceState& space, pthread_t thread, int number) {
 
 bool SignalTable::ownsProcess() const noexcept { return tookOver_ || getpid() != hostProcess; }
 
+const SignalRelay* SignalTable::relayOf(int number) const noexcept {
+  return relay_ && SignalRelay::carries(number) && !ownsProcess() ? relay_ : nullptr;
+}
+
 int SignalTable::exchange(int number, const struct sigaction* action,
                           struct sigaction* previous) noexcept {
   // After vfork this table is the parent's memory, and the child really needs its handlers reset.
   if (ownsProcess()) return sigaction(number, action, previous);
   struct sigaction current;
   if (sigaction(number, nullptr, &current) != 0) return -1;
+  // Another namespace's handler is not this one's to see, or to put back later.
+  if (SignalRelay::isRelayed(current)) current = {};
   if (action && (number == SIGKILL || number == SIGSTOP)) {
     errno = EINVAL;
     return -1;
   }
+  if (action && relayOf(number)) relay_->set(number, *action);
   const std::lock_guard lock(mutex_);
   if (actions_[number]) current = *actions_[number];
   if (action) actions_[number] = *action;
@@ -115,6 +126,7 @@ void SignalTable::takeOverProcess() noexcept {
 }
 
 void SignalTable::forget(AddressRange code) noexcept {
+  if (relay_) relay_->forget(code);
   const std::lock_guard lock(mutex_);
   for (auto& action : actions_) {
     if (action && code.contains(reinterpret_cast<std::uintptr_t>(action->sa_handler)))

@@ -5,19 +5,25 @@
 #include <optional>
 
 #include "loader/elf/layout.h"
+#include "loader/overrides/signal_relay.h"
 
 namespace pyplex::loader::detail {
 
-/// The signal dispositions that a namespace believes it has set. The real ones are the host's.
+/// The signal dispositions that a namespace believes it has set. The real ones are the host's,
+/// unless it has a relay.
 class SignalTable {
  public:
-  explicit SignalTable(std::mutex& mutex) : mutex_(mutex) {}
+  SignalTable(std::mutex& mutex, bool relayed)
+      : mutex_(mutex), relay_(relayed ? &SignalRelay::create() : nullptr) {}
 
   /// sigaction. In a child process that the namespace has made, it is the real one.
   int exchange(int number, const struct sigaction* action, struct sigaction* previous) noexcept;
 
   /// Calls the recorded handler. False if the signal is neither handled nor ignored.
   bool deliver(int number);
+
+  /// Null unless the signal really reaches this namespace.
+  const SignalRelay* relayOf(int number) const noexcept;
 
   /// For the child of the namespace's own fork, which is the namespace's process.
   void takeOverProcess() noexcept;
@@ -28,6 +34,7 @@ class SignalTable {
 
  private:
   std::mutex& mutex_;
+  SignalRelay* const relay_;
   std::optional<struct sigaction> actions_[NSIG];
   bool tookOver_ = false;
 };

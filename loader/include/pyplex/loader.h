@@ -69,6 +69,11 @@ struct NamespaceOptions {
   /// Called when the namespace first uses each process-wide library, on the thread that is
   /// loading, before the constructors of the libraries that need it. It must not throw.
   std::function<void(const Library&)> onSharedLibrary;
+
+  /// Lets the signal handlers that loaded code sets replace the host's. A signal then reaches each
+  /// namespace that handles it, on the thread that created the namespace. Faults are not included.
+  /// Otherwise the handlers are only recorded.
+  bool installSignalHandlers = false;
 };
 
 /// One line of a namespace's contents.

@@ -57,6 +57,9 @@ struct InterpreterOptions {
   /// Runs all Python code on each interpreter's own main thread, never on the caller's. That is
   /// always so with more than one compute thread, or with cpuSets.
   bool runOnMainThread = false;
+  /// Lets the handlers that Python code sets with `signal.signal` replace the host's, for a host
+  /// that only runs Python programs. A signal reaches every interpreter that has a handler for it.
+  bool installSignalHandlers = false;
   /// How many sessions one interpreter serves at once. More than 1 needs a free-threaded Python.
   std::size_t sessionsPerInterpreter = 1;
 
