@@ -11,3 +11,13 @@ endfunction()
 pyplex_example(resnet)
 pyplex_example(sentiment)
 pyplex_example(two_versions)
+foreach(name IN ITEMS hello package replicated serving threads)
+  pyplex_example(${name})
+endforeach()
+
+pyplex_example(loader)
+set_property(TARGET example_loader PROPERTY LINK_LIBRARIES pyplex::loader)
+add_library(example_counter MODULE loader/counter.c)
+pyplex_target(example_counter)
+set_target_properties(example_counter PROPERTIES OUTPUT_NAME counter
+                      LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/examples")

@@ -1,7 +1,15 @@
+# What both programs are made of.
+add_library(pyplex_commands STATIC prompt/prompt.cpp pyplex/command_line.cpp pyplex/python_host.cpp)
+pyplex_target(pyplex_commands)
+target_link_libraries(pyplex_commands PUBLIC pyplex_tool_support PRIVATE pyplex_deps::cli11)
+set(python_modules prompt/_pyplex_console.py prompt/_pyplex_prompt.py pyplex/_pyplex_main.py
+                   pyplex/_pyplex_streams.py)
+list(TRANSFORM python_modules PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
+pyplex_embed_files(pyplex_commands python_modules "${CMAKE_CURRENT_SOURCE_DIR}" ${python_modules})
+
 add_executable(
   pyplex_cli
   pyplex/bench.cpp
-  pyplex/command_line.cpp
   pyplex/main.cpp
   pyplex/model_options.cpp
   pyplex/outputs.cpp
@@ -9,10 +17,11 @@ add_executable(
   pyplex/run.cpp)
 pyplex_target(pyplex_cli)
 set_target_properties(pyplex_cli PROPERTIES OUTPUT_NAME pyplex)
-target_link_libraries(pyplex_cli PRIVATE pyplex_tool_support pyplex_deps::cli11 pyplex_deps::json)
-set(folder "${CMAKE_CURRENT_SOURCE_DIR}/pyplex")
-pyplex_embed_files(pyplex_cli python_modules "${folder}" "${folder}/_pyplex_main.py"
-                   "${folder}/_pyplex_streams.py")
+target_link_libraries(pyplex_cli PRIVATE pyplex_commands pyplex_deps::json)
+
+add_executable(interactive_embedded_interpreter prompt/main.cpp)
+pyplex_target(interactive_embedded_interpreter)
+target_link_libraries(interactive_embedded_interpreter PRIVATE pyplex_commands)
 
 # Parsing arguments takes no time, and optimising CLI11 takes a lot.
 set_source_files_properties(pyplex/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -191,6 +191,23 @@ def test_a_second_ctrl_c_ends_a_program_that_catches_the_first(start):
     assert process.wait(timeout=60) == -signal.SIGINT
 
 
+def test_a_signal_from_outside_reaches_each_handler(start):
+    process = start(
+        "import signal, sys, time\nsignal.signal(signal.SIGTERM, lambda *_: sys.exit('tidied'))\n"
+        "print('ready')\nwhile True: time.sleep(0.01)"
+    )
+    process.terminate()
+    assert process.communicate(timeout=60)[1].count(b"tidied") == 2
+
+
+def test_an_alarm_ends_a_sleep(pyplex):
+    code = (
+        "import signal, sys, time\nsignal.signal(signal.SIGALRM, lambda *_: sys.exit(5))\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0.2)\ntime.sleep(1000)"
+    )
+    pyplex("python", "-c", code, status=5)
+
+
 def test_a_closed_pipe_is_an_exception(start):
     process = start("while True: print('ready')")
     process.stdout.close()

@@ -1,12 +1,10 @@
 """Runs a program in this interpreter as the python command would, up to its exit status."""
 
-import _thread
 import atexit
 import contextlib
 import importlib.machinery
 import os
 import runpy
-import select
 import signal
 import sys
 from collections.abc import Iterator
@@ -14,7 +12,7 @@ from types import TracebackType
 
 import _pyplex_streams
 
-_INTERRUPTED = -1  # kInterrupted in python.cpp
+_INTERRUPTED = -1  # kInterrupted in python_host.h
 _FLUSH_FAILED = 120  # as in python
 
 
@@ -24,20 +22,19 @@ def main(
     source: bytes | None,
     arguments: list[bytes],
     write: _pyplex_streams.Write | None,
-    interrupt_fd: int | None,
-    wake_signal: int,
+    interruptible: bool,
 ) -> int:
     """Must run on the main thread. `write` is given if other interpreters share the output."""
     process = os.getpid()
     buffers = _pyplex_streams.install(write) if write else []
-    with _forward_interrupt(interrupt_fd, wake_signal):
+    with _interruptible(interruptible):
         try:
             _run(kind, os.fsdecode(target), source, [os.fsdecode(word) for word in arguments])
             error = None
         except BaseException as raised:
             error = raised
         # Outside the handler, so that no later exception is chained to this one.
-        status = _status_of(error)
+        status = status_of(error)
         status = _finish() or status
     try:
         for stream in (sys.stdout, sys.stderr):
@@ -63,11 +60,11 @@ def _run(kind: str, target: str, source: bytes | None, arguments: list[str]) -> 
     run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
 
     if kind == "code":
-        _prepend_path("")
+        prepend_path("")
         exec(compile(target, "<string>", "exec", dont_inherit=True), namespace)
         return
     if kind == "module":
-        _prepend_path(os.getcwd())
+        prepend_path(os.getcwd())
         run_as_main(target)
         return
 
@@ -76,7 +73,7 @@ def _run(kind: str, target: str, source: bytes | None, arguments: list[str]) -> 
         sys.path.insert(0, path)
         run_as_main("__main__", alter_argv=False)
         return
-    _prepend_path("" if target == "-" else os.path.dirname(os.path.realpath(path)))
+    prepend_path("" if target == "-" else os.path.dirname(os.path.realpath(path)))
     namespace.update(__file__=path, __cached__=None)
     if path.endswith(".pyc"):
         loader = importlib.machinery.SourcelessFileLoader("__main__", path)
@@ -88,7 +85,7 @@ def _run(kind: str, target: str, source: bytes | None, arguments: list[str]) -> 
     exec(compile(source, path, "exec", dont_inherit=True), namespace)
 
 
-def _prepend_path(folder: str) -> None:
+def prepend_path(folder: str) -> None:
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, folder)
 
@@ -101,7 +98,7 @@ def _is_importable_from(path: str) -> bool:
     return False
 
 
-def _status_of(error: BaseException | None) -> int:
+def status_of(error: BaseException | None) -> int:
     if error is None:
         return 0
     if not isinstance(error, SystemExit):
@@ -142,43 +139,17 @@ def _finish() -> int:
         if threading := sys.modules.get("threading"):
             threading._shutdown()
     except BaseException as error:
-        status = _status_of(error)
+        status = status_of(error)
     atexit._run_exitfuncs()
     return status
 
 
 @contextlib.contextmanager
-def _forward_interrupt(fd: int | None, wake_signal: int) -> Iterator[None]:
-    """Acts as if SIGINT had come when `fd` turns readable. The real signal belongs to the host."""
-    if fd is None:
-        yield
-        return
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    process, main_thread = os.getpid(), _thread.get_ident()
-    stop_reader, stop_writer = os.pipe()
-    running = _thread.allocate_lock()
-
-    def watch(interrupt: int) -> None:
-        try:
-            poll = select.poll()
-            poll.register(interrupt, select.POLLIN)
-            poll.register(stop_reader, select.POLLIN)
-            if poll.poll() == [(interrupt, select.POLLIN)]:
-                if signal.getsignal(signal.SIGINT) == signal.SIG_DFL:
-                    os.kill(process, signal.SIGINT)
-                _thread.interrupt_main()
-                signal.pthread_kill(main_thread, wake_signal)
-        finally:
-            running.release()
-
-    running.acquire()
-    # Not a threading.Thread, which the program could see and might join.
-    _thread.start_new_thread(watch, (fd,))
+def _interruptible(enabled: bool) -> Iterator[None]:
+    """Makes Ctrl-C a KeyboardInterrupt. Afterwards it is left to those that still run."""
+    if enabled:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         yield
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        if os.getpid() == process:
-            with contextlib.suppress(OSError):
-                os.write(stop_writer, b"x")
-                running.acquire()

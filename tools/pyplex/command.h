@@ -61,6 +61,8 @@ using Commands = std::vector<std::unique_ptr<Command>>;
 
 /// Parses the arguments, runs the subcommand and reports what it throws. Returns the exit status.
 int runCommandLine(const Commands& commands, std::vector<std::string> arguments);
+/// The same, for a program that has no subcommands.
+int runSoleCommand(Command& command, std::vector<std::string> arguments);
 
 std::unique_ptr<Command> makeRunCommand();
 std::unique_ptr<Command> makeBenchCommand();

@@ -47,7 +47,9 @@ class UsageFormatter : public CLI::Formatter {
 
 class Subcommand final : public Syntax {
  public:
-  Subcommand(CLI::App& parent, Command& command) : parent_(parent), command_(command) {
+  /// A command that `isSole` is the program itself.
+  Subcommand(CLI::App& parent, Command& command, bool isSole = false)
+      : parent_(parent), command_(command), app_(isSole ? &parent : nullptr) {
     command.declare(*this);
   }
 
@@ -72,7 +74,8 @@ class Subcommand final : public Syntax {
 
   void describe(const std::string& name, const std::string& summary,
                 const std::string& details) override {
-    app_ = parent_.add_subcommand(name, summary)->footer(details);
+    if (app_ == nullptr) app_ = parent_.add_subcommand(name);
+    app_->name(name)->description(summary)->footer(details);
   }
 
   void positional(const std::string& name, const std::string& help, std::string& value) override {
@@ -126,7 +129,7 @@ class Subcommand final : public Syntax {
 
   CLI::App& parent_;
   Command& command_;
-  CLI::App* app_ = nullptr;
+  CLI::App* app_;
   std::vector<std::string>* rest_ = nullptr;
 };
 
@@ -137,7 +140,37 @@ int report(const std::string& program, std::string message, int status) {
   return status;
 }
 
+void parse(CLI::App& app, std::vector<std::string>& arguments) {
+  std::reverse(arguments.begin(), arguments.end());  // as CLI11 wants them
+  app.parse(arguments);
+}
+
+int reportingFailures(CLI::App& app, const std::string& program, const std::function<int()>& run) {
+  try {
+    return run();
+  } catch (const CLI::Success& helpOrVersion) {
+    return app.exit(helpOrVersion);
+  } catch (const CLI::ParseError& error) {
+    return report(program, error.what(), kBadUsage);
+  } catch (const UsageError& error) {
+    return report(program, error.what(), kBadUsage);
+  } catch (const std::bad_alloc&) {
+    return report(program, "out of memory", kFailed);
+  } catch (const std::exception& error) {
+    return report(program, error.what(), kFailed);
+  }
+}
+
 }  // namespace
+
+int runSoleCommand(Command& command, std::vector<std::string> arguments) {
+  CLI::App app;
+  const Subcommand syntax(app, command, true);
+  return reportingFailures(app, syntax.name(), [&] {
+    parse(app, arguments);
+    return command.run();
+  });
+}
 
 int runCommandLine(const Commands& commands, std::vector<std::string> arguments) {
   CLI::App app("Runs PyTorch models and Python code on many interpreters in one process.",
@@ -155,27 +188,16 @@ int runCommandLine(const Commands& commands, std::vector<std::string> arguments)
   }
 
   const std::string program = chosen ? "pyplex " + chosen->name() : "pyplex";
-  try {
+  return reportingFailures(app, program, [&] {
     if (chosen) {
       chosen->takeRest(arguments);
     } else if (!arguments.empty() && !arguments[0].starts_with('-')) {
       throw UsageError("'" + arguments[0] + "' is not one of the subcommands: " + names);
     }
-    std::reverse(arguments.begin(), arguments.end());  // as CLI11 wants them
-    app.parse(arguments);
+    parse(app, arguments);
     if (!chosen) throw UsageError("start with one of the subcommands: " + names);
     return chosen->command().run();
-  } catch (const CLI::Success& helpOrVersion) {
-    return app.exit(helpOrVersion);
-  } catch (const CLI::ParseError& error) {
-    return report(program, error.what(), kBadUsage);
-  } catch (const UsageError& error) {
-    return report(program, error.what(), kBadUsage);
-  } catch (const std::bad_alloc&) {
-    return report(program, "out of memory", kFailed);
-  } catch (const std::exception& error) {
-    return report(program, error.what(), kFailed);
-  }
+  });
 }
 
 }  // namespace pyplex::tools

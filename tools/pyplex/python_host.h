@@ -1,0 +1,27 @@
+// Makes this process stand in for the python command, for a program or for the prompt.
+#pragma once
+
+#include <pyplex/manager.h>
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+namespace pyplex::tools {
+
+/// The status that _pyplex_main gives after a KeyboardInterrupt that nothing caught.
+constexpr int kInterrupted = -1;
+
+/// Starts interpreters that have the process's signals and locale, and our Python modules.
+InterpreterManager startPythonHost(InterpreterOptions options);
+
+/// Runs the program that `words` name, as python's arguments would, in the first `count`
+/// interpreters at once. Returns the exit status.
+int runProgram(InterpreterOptions options, const std::vector<std::string>& words,
+               std::size_t count);
+
+/// For Python: write(fd, bytes) -> errno. Its lock keeps a line whole even if that is longer than
+/// a pipe's buffer.
+Value writeWhole(const Args& args, const Kwargs& kwargs);
+
+}  // namespace pyplex::tools
