@@ -101,7 +101,7 @@ LoadedObject* LoadBatch::search(const Request& request) {
     }
   };
   if (searchLibrary(request.name, request.rules, space_.libraryPath, accept)) return found;
-  if (passedOver) throw *passedOver;
+  if (passedOver) throw LoadError(*passedOver);
   // The host may have found it along a path of its own.
   if (const HostLibrary* library = reason.empty() ? nullptr : HostLibrary::findLoaded(name)) {
     return share(*library, reason);
