@@ -83,10 +83,17 @@ std::string versionIn(std::string_view name) {
 
 /// From the executable's name, or else from the one library folder beside it.
 std::string versionOf(const fs::path& executable) {
-  if (std::string named = versionIn(executable.filename().native()); !named.empty()) return named;
+  const fs::path prefix = executable.parent_path().parent_path();
+  if (const std::string named = versionIn(executable.filename().native()); !named.empty()) {
+    // A free-threaded Python also goes by the name without the "t".
+    const fs::path landmark = "python" + named + "/os.py";
+    const bool isOwnName = isFile(prefix / "lib" / landmark) || isFile(prefix / "lib64" / landmark);
+    return !isOwnName && namesIn(prefix / "lib").contains("python" + named + "t") ? named + "t"
+                                                                                  : named;
+  }
   if (!executable.filename().native().starts_with("python")) return {};
   std::vector<std::string> versions;
-  for (const std::string& name : namesIn(executable.parent_path().parent_path() / "lib")) {
+  for (const std::string& name : namesIn(prefix / "lib")) {
     if (!versionIn(name).empty()) versions.push_back(versionIn(name));
   }
   return versions.size() == 1 ? versions[0] : std::string();
@@ -129,6 +136,12 @@ std::string findLibrary(const PythonInstall& python, const ElfSummary& program) 
 }  // namespace
 
 std::string PythonInstall::abi() const { return "cp3" + version.substr(2); }
+
+bool PythonInstall::hasPackage(const std::string& name) const {
+  const fs::path lib = fs::path(executable).parent_path().parent_path() / "lib";
+  return isFile(lib / ("python" + version) / "site-packages" / name / "__init__.py") ||
+         isFile(lib / "python3/dist-packages" / name / "__init__.py");
+}
 
 PythonInstall findPython(const std::string& name) {
   PythonInstall python;

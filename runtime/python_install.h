@@ -18,6 +18,8 @@ struct PythonInstall {
   bool isFreeThreaded() const { return version.ends_with('t'); }
   /// "cp313" or "cp314t".
   std::string abi() const;
+  /// Whether the package is in the environment's usual folder. Python may find it elsewhere too.
+  bool hasPackage(const std::string& name) const;
 };
 
 /// `name` is as in InterpreterOptions::python. Throws StartError, with the remedy.
