@@ -48,6 +48,14 @@ create_uv_python() {
     --progress-bar off numpy
 }
 
+ensure_system_python() {
+  local version
+  probe /usr/bin/python3 has torch numpy test.test_os 2>/dev/null && return
+  version=$(readlink /usr/bin/python3)
+  apt_install python3-dev python3-torch python3-numpy "lib${version##*/}-testsuite" ||
+    die "the full suite needs the system's Python, with its headers, its tests, torch and numpy"
+}
+
 # Exports each environment's executable for the tests, and lists them in matrix_pythons.
 ensure_matrix() {
   conda_tool >/dev/null ||
@@ -56,9 +64,7 @@ ensure_matrix() {
   ensure_cached python-3.14 has_torch create_python_314
   ensure_cached python-3.14t has_torch create_free_threaded_python
   ensure_cached python-uv has_numpy create_uv_python
-  probe /usr/bin/python3 has torch numpy 2>/dev/null ||
-    apt_install python3-dev python3-torch python3-numpy ||
-    die "the full suite needs the system's Python, with its headers, torch and numpy"
+  ensure_system_python
   export PYPLEX_TEST_LIBRARIES_PYTHON=$cache/python-newest/bin/python
   export PYPLEX_TEST_314_PYTHON=$cache/python-3.14/bin/python
   export PYPLEX_TEST_FREE_THREADED_PYTHON=$cache/python-3.14t/bin/python
