@@ -1,5 +1,7 @@
 // The life of a Python and of its thread states, and the table that the runtime calls.
 
+#include <csignal>
+
 #include "interpreter/calls.h"
 #include "interpreter/dlpack_codes.h"
 #include "interpreter/native_module.h"
@@ -59,6 +61,8 @@ void importOurModules() {
 }
 
 void start(const char* executable, PyplexReceiver receiver) {
+  // Python code expects BrokenPipeError. The loader keeps this from the host's own disposition.
+  std::signal(SIGPIPE, SIG_IGN);
   const PyStatus status = initialize(executable);
   if (PyStatus_Exception(status) != 0) {
     replyWithError(receiver, "RuntimeError",

@@ -31,6 +31,7 @@ add_library(
   loader.cpp
   namespace_state.cpp
   object_index.cpp
+  overrides/broken_pipes.cpp
   overrides/dl.cpp
   overrides/environment.cpp
   overrides/exit_handlers.cpp

@@ -99,8 +99,14 @@ void Instance::applyRegistrations() {
     } else {
       arguments.addText(registration->source);
     }
-    callBridge({.method = registration->function ? "register_function" : "register_source"},
-               arguments);
+    try {
+      callBridge({.method = registration->function ? "register_function" : "register_source"},
+                 arguments);
+    } catch (const PythonError& error) {
+      // It must not fail this call, which is someone else's, and every later one.
+      core_->log({LogLevel::Error, index(), "pyplex",
+                  "cannot register in '" + registration->module + "': " + error.what()});
+    }
     registrationsApplied_.store(registration->version, std::memory_order_release);
   }
 }

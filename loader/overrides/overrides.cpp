@@ -7,8 +7,9 @@ namespace {
 
 struct AllOverrides {
   AllOverrides() {
-    for (const auto topic : {dlOverrides, environmentOverrides, exitOverrides, processOverrides,
-                             signalOverrides, threadOverrides, unwindingOverrides}) {
+    for (const auto topic :
+         {brokenPipeOverrides, dlOverrides, environmentOverrides, exitOverrides, processOverrides,
+          signalOverrides, threadOverrides, unwindingOverrides}) {
       for (const Override& entry : topic()) byName.emplace(entry.name, entry);
     }
   }

@@ -24,6 +24,7 @@ struct Override {
 
 using OverrideTable = std::vector<Override>;
 
+OverrideTable brokenPipeOverrides();
 OverrideTable dlOverrides();
 OverrideTable environmentOverrides();
 OverrideTable exitOverrides();

@@ -86,7 +86,11 @@ int SignalTable::exchange(int number, const struct sigaction* action,
     errno = EINVAL;
     return -1;
   }
-  if (action && relayOf(number)) relay_->set(number, *action);
+  if (action && relayOf(number)) {
+    relay_->set(number, *action);
+  } else if (action && number == SIGPIPE) {
+    ignoresBrokenPipes_ = action->sa_handler == SIG_IGN;
+  }
   const std::lock_guard lock(mutex_);
   if (actions_[number]) current = *actions_[number];
   if (action) actions_[number] = *action;

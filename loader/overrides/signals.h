@@ -22,6 +22,9 @@ class SignalTable {
   /// Calls the recorded handler. False if the signal is neither handled nor ignored.
   bool deliver(int number);
 
+  /// Whether SIGPIPE is recorded as ignored. A signal handler may call it.
+  bool ignoresBrokenPipes() const noexcept { return ignoresBrokenPipes_; }
+
   /// Null unless the signal really reaches this namespace.
   const SignalRelay* relayOf(int number) const noexcept;
 
@@ -36,6 +39,7 @@ class SignalTable {
   std::mutex& mutex_;
   SignalRelay* const relay_;
   std::optional<struct sigaction> actions_[NSIG];
+  std::atomic<bool> ignoresBrokenPipes_{false};
   bool tookOver_ = false;
 };
 

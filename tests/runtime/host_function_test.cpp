@@ -58,6 +58,16 @@ TEST(HostFunction, IsReleasedWithItsLastReference) {
   EXPECT_TRUE(eventually([&] { return watch.expired(); }));
 }
 
+TEST(HostFunction, ARegistrationThatFailsIsLoggedAndSpoilsNoCall) {
+  std::string logged;
+  InterpreterOptions options = optionsFor(1);
+  options.logger = [&](const LogRecord& record) { logged += record.message; };
+  const InterpreterManager manager(options);
+  manager.registerFunction("os", "__class__", [](const Args&, const Kwargs&) { return 0; });
+  EXPECT_EQ(manager.acquire().eval("1").toValue(), Value(1));
+  EXPECT_TRUE(logged.starts_with("cannot register in 'os': TypeError")) << logged;
+}
+
 TEST(Logger, ReceivesLoggingAndWarnings) {
   std::vector<LogRecord> records;
   InterpreterOptions options = optionsFor(2);

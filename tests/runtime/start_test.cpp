@@ -133,6 +133,24 @@ TEST_F(Start, LeavesTheHostsSignalsAndLocaleAlone) {
   EXPECT_EQ(std::setlocale(LC_ALL, nullptr), locale);
 }
 
+TEST_F(Start, ABrokenPipeIsAnExceptionAndNotTheHostsEnd) {
+  const auto before = std::signal(SIGPIPE, SIG_DFL);
+  const InterpreterManager manager(optionsFor(1));
+  const InterpreterSession session = manager.acquire();
+  session.exec(R"(
+import os, socket, subprocess, sys
+near, far = socket.socketpair()
+far.close()
+fd, file = near.fileno(), os.open(sys.executable, os.O_RDONLY)
+)");
+  for (const char* write : {"os.write(fd, b'x')", "os.writev(fd, [b'x'])", "near.send(b'x')",
+                            "near.sendmsg([b'x'])", "os.sendfile(fd, file, 0, 1)"}) {
+    EXPECT_ERROR(PythonError, "BrokenPipeError", session.exec(write));
+  }
+  session.exec("subprocess.run(['true'], input=bytes(1 << 20)); near.close(); os.close(file)");
+  EXPECT_EQ(std::signal(SIGPIPE, before), SIG_DFL);
+}
+
 TEST_F(Start, SharesTheCoresAmongTheInterpreters) {
   const std::size_t cores = InterpreterManager(1).options().computeThreads;
   cpu_set_t allowed;

@@ -1,0 +1,71 @@
+// Writing to a closed pipe or socket raises SIGPIPE, which by default ends the process. Code that
+// has asked to ignore that signal, as Python does, expects EPIPE instead. Its request is only
+// recorded, so each of its writes must keep the signal from the host. Writes that glibc makes on
+// its behalf, such as those of stdio, are not covered.
+
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "loader/namespace_state.h"
+#include "loader/overrides/overrides.h"
+
+namespace pyplex::loader::detail {
+namespace {
+
+int quietFlag(const NamespaceState& space) {
+  return space.signals.ignoresBrokenPipes() ? MSG_NOSIGNAL : 0;
+}
+
+ssize_t sendTo(NamespaceState& space, int socket, const void* data, std::size_t size, int flags,
+               const sockaddr* address, socklen_t addressSize) {
+  return sendto(socket, data, size, flags | quietFlag(space), address, addressSize);
+}
+
+ssize_t sendData(NamespaceState& space, int socket, const void* data, std::size_t size, int flags) {
+  return send(socket, data, size, flags | quietFlag(space));
+}
+
+ssize_t sendMessage(NamespaceState& space, int socket, const msghdr* message, int flags) {
+  return sendmsg(socket, message, flags | quietFlag(space));
+}
+
+// These have no such flag. The signal goes to the thread that wrote, so that thread blocks it and
+// takes it back. A write that fails part of the way raises it too, and still returns a count.
+template <auto kWrite, typename... Parameters>
+ssize_t writeQuietly(NamespaceState& space, Parameters... arguments) {
+  if (!space.signals.ignoresBrokenPipes()) return kWrite(arguments...);
+  sigset_t pipeSignal;
+  sigset_t before;
+  sigemptyset(&pipeSignal);
+  sigaddset(&pipeSignal, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &pipeSignal, &before);
+  const ssize_t result = kWrite(arguments...);
+  if (sigismember(&before, SIGPIPE) == 0) {
+    const int error = errno;
+    const timespec noWait{};
+    sigtimedwait(&pipeSignal, nullptr, &noWait);
+    pthread_sigmask(SIG_UNBLOCK, &pipeSignal, nullptr);
+    errno = error;
+  }
+  return result;
+}
+
+}  // namespace
+
+OverrideTable brokenPipeOverrides() {
+  return {
+      withCaller<sendData>("send"),
+      withCaller<sendTo>("sendto"),
+      withCaller<sendMessage>("sendmsg"),
+      withCaller<writeQuietly<write, int, const void*, std::size_t>>("write"),
+      withCaller<writeQuietly<writev, int, const iovec*, int>>("writev"),
+      withCaller<writeQuietly<sendfile, int, int, off_t*, std::size_t>>("sendfile"),
+      withCaller<writeQuietly<sendfile, int, int, off_t*, std::size_t>>("sendfile64"),
+  };
+}
+
+}  // namespace pyplex::loader::detail
