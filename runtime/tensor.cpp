@@ -21,10 +21,11 @@ struct Tensor::State {
 };
 
 const Tensor::State& Tensor::state() const noexcept {
-  if (state_) return *state_;
   // Never destroyed, so that a static's destructor may still use an empty Tensor.
-  static const State& empty = *new State{nullptr, {0}, {1}, 0, DType::Float32, {}, nullptr};
-  return empty;
+  constexpr auto makeEmpty = [] { return new State{nullptr, {0}, {1}, 0, DType::Float32, {}, {}}; };
+  if (state_) return *state_;
+  static const State* const empty = makeEmpty();
+  return *empty;
 }
 
 Tensor Tensor::wrap(void* data, Shape shape, DType dtype, std::shared_ptr<void> owner,

@@ -74,8 +74,7 @@ TEST(Deadline, AnInterruptionNeverReachesALaterCall) {
   work.preload();
   for (int i = 0; i < 300; ++i) {
     // Some of these end just as they are being interrupted.
-    const std::future<Value> racing =
-        work.callAsync({20000}, {}, CallOptions::withTimeout(i * 10us));
+    work.callAsync({20000}, {}, CallOptions::withTimeout(i * 10us));
     ASSERT_EQ(work.callAsync({2000}).get(), Value(1999000));
   }
 }
