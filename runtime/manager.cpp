@@ -87,6 +87,15 @@ void InterpreterManager::grow(std::size_t count) const { core().grow(count); }
 
 void InterpreterManager::replace(std::size_t index) const { core().replace(index); }
 
+void InterpreterManager::limitInterpreters(std::size_t count) const {
+  const std::size_t all = size();
+  if (count == 0 || count > all) {
+    throw InvalidArgument("the limit must be from 1 to the " + std::to_string(all) +
+                          " interpreters that there are, and is " + std::to_string(count));
+  }
+  core().pool().limit(count == all ? SIZE_MAX : count);
+}
+
 ManagerStats InterpreterManager::stats() const { return core().stats(); }
 
 const InterpreterOptions& InterpreterManager::options() const { return core().options(); }

@@ -2,6 +2,7 @@
 
 #include <pyplex/errors.h>
 
+#include <algorithm>
 #include <condition_variable>
 #include <utility>
 
@@ -63,6 +64,12 @@ void Pool::publish(const std::vector<Slot*>& slots) {
   dispatch(std::move(lock));
 }
 
+void Pool::limit(std::size_t count) noexcept {
+  std::unique_lock lock(mutex_);
+  limit_.store(count, std::memory_order_relaxed);
+  dispatch(std::move(lock));
+}
+
 void Pool::retire(Slot& slot) noexcept {
   if (slot.state.fetch_or(kRetired) == 0 && slot.onDrained) slot.onDrained();
   dispatch(std::unique_lock(mutex_));
@@ -87,10 +94,11 @@ bool Pool::tryLease(Slot& slot) const noexcept {
 
 Slot* Pool::leaseAny(std::size_t preferred) const noexcept {
   const std::vector<Slot*>& slots = *rotation_.load(std::memory_order_acquire);
-  std::size_t index = preferred < slots.size() ? preferred : 0;
-  for (std::size_t tried = 0; tried < slots.size(); ++tried) {
+  const std::size_t count = std::min(slots.size(), limit_.load(std::memory_order_relaxed));
+  std::size_t index = preferred < count ? preferred : 0;
+  for (std::size_t tried = 0; tried < count; ++tried) {
     if (tryLease(*slots[index])) return slots[index];
-    if (++index == slots.size()) index = 0;
+    if (++index == count) index = 0;
   }
   return nullptr;
 }

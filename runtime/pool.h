@@ -70,6 +70,8 @@ class Pool {
   Slot& createSlot(std::size_t index);
   /// Puts the slots into rotation, each at its index, in the place of any that is there.
   void publish(const std::vector<Slot*>& slots);
+  /// Keeps the slots from index `count` on for those who ask for them by name.
+  void limit(std::size_t count) noexcept;
   /// Gives out no more leases on the slot.
   void retire(Slot& slot) noexcept;
   /// Gives out no more leases.
@@ -105,6 +107,7 @@ class Pool {
   const std::uint32_t capacity_;
   const std::size_t bound_;
   std::atomic<const std::vector<Slot*>*> rotation_{nullptr};
+  std::atomic<std::size_t> limit_{SIZE_MAX};
   std::atomic<std::size_t> waiting_{0};
 
   alignas(128) mutable std::mutex mutex_;

@@ -54,6 +54,19 @@ TEST(Pool, GivesWhicheverFreesFirstToWhoeverCameFirst) {
   EXPECT_EQ(pool.stats().waits, 3U);
 }
 
+TEST(Pool, KeepsTheSlotsPastItsLimitForThoseWhoNameThem) {
+  Pool pool(1, 8);
+  const std::vector<Slot*> slots = addSlots(pool, 3);
+  pool.limit(1);
+  ASSERT_EQ(pool.tryTake(2), slots[0]);
+  EXPECT_EQ(pool.take(slots[1], 0, std::nullopt), slots[1]);
+  Recorder waiter;
+  pool.enqueue(waiter, nullptr, false);
+  EXPECT_FALSE(waiter.outcome);
+  pool.limit(3);
+  EXPECT_EQ(waiter.outcome, slots[2]);
+}
+
 TEST(Pool, BoundsOnlyTheCallsThatWait) {
   Pool pool(1, 0);
   addSlots(pool, 1);

@@ -85,6 +85,9 @@ class InterpreterManager {
   void grow(std::size_t count) const;
   /// Starts a fresh interpreter in the place of one, which shuts down once it is not in use.
   void replace(std::size_t index) const;
+  /// Gives later calls and acquire() only the first `count` interpreters, to measure how a load
+  /// scales. The others still serve sessions that name them. size() lifts the limit.
+  void limitInterpreters(std::size_t count) const;
 
   ManagerStats stats() const;
   /// The options in force, with the choices of Python and of compute threads filled in.
