@@ -54,3 +54,13 @@ set_source_files_properties(settings.cpp PROPERTIES COMPILE_DEFINITIONS
 target_link_options(pyplex PRIVATE "LINKER:-z,nodelete" "LINKER:-Bsymbolic-functions")
 set_target_properties(pyplex PROPERTIES VERSION ${PROJECT_VERSION}
                                         SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+# <pyplex/torch.h> is compiled with the host, against the host's libtorch. If the host has found
+# Torch, this passes it on, with the C++ standard that its package names but does not ask for.
+add_library(pyplex_torch INTERFACE)
+add_library(pyplex::torch ALIAS pyplex_torch)
+set(standard "$<TARGET_PROPERTY:torch,CXX_STANDARD>")
+target_link_libraries(pyplex_torch INTERFACE pyplex "$<TARGET_NAME_IF_EXISTS:torch>")
+target_compile_features(pyplex_torch INTERFACE
+                        "$<$<TARGET_EXISTS:torch>:$<$<BOOL:${standard}>:cxx_std_${standard}>>")
+set_target_properties(pyplex_torch PROPERTIES EXPORT_NAME torch)
