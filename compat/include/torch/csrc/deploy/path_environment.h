@@ -1,0 +1,4 @@
+// Where this header was while torch::deploy was part of PyTorch.
+#pragma once
+
+#include <multipy/runtime/path_environment.h>
