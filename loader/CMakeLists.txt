@@ -55,6 +55,7 @@ add_library(pyplex::loader ALIAS pyplex_loader)
 pyplex_target(pyplex_loader_parsers)
 pyplex_target(pyplex_loader)
 
+target_compile_features(pyplex_loader PUBLIC cxx_std_17)
 target_include_directories(pyplex_loader
                            PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_link_libraries(pyplex_loader PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
