@@ -20,7 +20,15 @@ build_packages=(
 )
 optional_build_packages=(ccache:ccache)
 
-test_packages=(zstd:zstd)
+test_packages=(zstd:zstd pkg-config:pkg-config binutils:readelf)
+full_test_packages=(
+  clang:clang++
+  git:git
+  dpkg-dev:dpkg-shlibdeps
+  file:file
+  libjemalloc-dev:jemalloc/jemalloc.h
+  libgoogle-perftools-dev:gperftools/tcmalloc.h
+)
 # The loader's fixtures are built with each compiler and linker at hand.
 optional_test_packages=(clang:clang lld:ld.lld mold:mold)
 
