@@ -14,6 +14,8 @@ pyplex_example(two_versions)
 foreach(name IN ITEMS hello package replicated serving threads)
   pyplex_example(${name})
 endforeach()
+# With Ninja, examples/package is the name of CPack's target for this folder.
+set_target_properties(example_package PROPERTIES OUTPUT_NAME call_package)
 
 pyplex_example(loader)
 set_property(TARGET example_loader PROPERTY LINK_LIBRARIES pyplex::loader)

@@ -4,7 +4,7 @@
 #include <iostream>
 
 int main(int argc, char** argv) try {
-  if (argc != 2) throw pyplex::InvalidArgument("usage: package MODEL.pt");
+  if (argc != 2) throw pyplex::InvalidArgument("usage: call_package MODEL.pt");
   const pyplex::InterpreterManager manager(1);
   const pyplex::Package package = manager.loadPackage(argv[1]);
   std::cout << package.loadText("notes", "about.txt") << '\n';

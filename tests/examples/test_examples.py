@@ -40,7 +40,7 @@ def test_an_example_without_arguments(name, expected):
 
 def test_packaging_and_calling_a_model(tmp_path):
     lines_of(sys.executable, SOURCES / "package/package.py", tmp_path / "affine.pt")
-    printed = lines_of(BUILT / "package", tmp_path / "affine.pt")
+    printed = lines_of(BUILT / "call_package", tmp_path / "affine.pt")
     assert printed == ["Scales by 1, 2 and 3", "10.5", "20.5", "30.5"]
 
 
