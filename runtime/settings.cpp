@@ -92,6 +92,9 @@ std::vector<std::string> environmentOf(std::size_t index, const InterpreterOptio
                  {"MKL_NUM_THREADS", threads},
                  {"MKL_DYNAMIC", "FALSE"},
                  {"PYPLEX_INTERPRETER", std::to_string(index)}});
+  // Debian's torch links UCX, which otherwise rewrites the code of glibc's mmap as it loads. The
+  // host's calls would then go into one interpreter's copy, and two copies at once crash.
+  host.insert_or_assign("UCX_MEM_EVENTS", "no");
   overlay(host, options.environment);
   if (options.environmentFor) overlay(host, options.environmentFor(index));
 

@@ -2,4 +2,4 @@
 
 add_executable(serve_model EXCLUDE_FROM_ALL serve_model.cpp)
 pyplex_target(serve_model)
-target_link_libraries(serve_model PRIVATE pyplex::pyplex)
+target_link_libraries(serve_model PRIVATE pyplex::pyplex ${CMAKE_DL_LIBS})

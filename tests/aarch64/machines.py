@@ -1,4 +1,4 @@
-"""The emulated aarch64 machines that the tests run on, and the folders that scripts/aarch64 made."""
+"""The emulated aarch64 machines that tests run on, and the folders that scripts/aarch64 made."""
 
 import lzma
 import os

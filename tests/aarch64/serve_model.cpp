@@ -2,16 +2,21 @@
 //
 // Serves the package that served_model.py exports on two interpreters at once, and prints what each
 // one saw as a line of JSON.
+#include <dlfcn.h>
 #include <pyplex/pyplex.h>
 
 #include <cstdio>
 #include <future>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
 namespace {
 
 constexpr int kCalls = 2;
+
+// Debian's torch comes with a library, UCX, that patches this unless it is told not to.
+std::string codeOfMmap() { return {static_cast<const char*>(dlsym(RTLD_DEFAULT, "mmap")), 32}; }
 
 std::string serve(const pyplex::Interpreter& interpreter, const pyplex::ReplicatedObj& model,
                   const pyplex::Tensor& image) {
@@ -48,7 +53,9 @@ int main(int argc, char** argv) try {
   options.interpreters = 2;
   options.computeThreads = std::stoul(argv[2]);
   options.imports = {"torch"};
+  const std::string original = codeOfMmap();
   const pyplex::InterpreterManager manager(options);
+  if (codeOfMmap() != original) throw std::runtime_error("an interpreter has patched glibc's mmap");
 
   const pyplex::Package package = manager.loadPackage(argv[1]);
   const pyplex::ReplicatedObj model = package.loadModel();

@@ -27,7 +27,8 @@ def build():
         "CMAKE_PREFIX_PATH": TOOLCHAIN,
         "CMAKE_EXE_LINKER_FLAGS": f"{link},-rpath={GLIBC},-rpath={TOOLCHAIN}/lib",
         "PYPLEX_PYTHONS": sys.executable,
-        "PYPLEX_PYBIND11_INCLUDE_DIR": CACHE / "toolchain/lib/python3.13/site-packages/pybind11/include",
+        "PYPLEX_PYBIND11_INCLUDE_DIR": CACHE
+        / "toolchain/lib/python3.13/site-packages/pybind11/include",
         # Only whether it builds and runs matters here, and optimising is slow.
         "CMAKE_CXX_FLAGS_RELEASE": "-O0",
     }
@@ -42,7 +43,9 @@ def test_the_loader(build):
 
 
 def test_serving_a_model(build, served_model):
-    facts = served_model.check(Native().run(served_model.command(Path(sys.executable), build=build)))
+    facts = served_model.check(
+        Native().run(served_model.command(Path(sys.executable), build=build))
+    )
     assert facts["libc"] == "2.28"
 
 
