@@ -18,6 +18,12 @@ add_executable(
 pyplex_target(pyplex_cli)
 set_target_properties(pyplex_cli PROPERTIES OUTPUT_NAME pyplex)
 target_link_libraries(pyplex_cli PRIVATE pyplex_commands pyplex_deps::json)
+if(PYPLEX_BUILD_SERVER)
+  target_sources(pyplex_cli PRIVATE pyplex/serve.cpp)
+  target_link_libraries(pyplex_cli PRIVATE pyplex_server)
+  set_source_files_properties(pyplex/main.cpp PROPERTIES COMPILE_DEFINITIONS PYPLEX_WITH_SERVER)
+  set_source_files_properties(pyplex/serve.cpp PROPERTIES COMPILE_OPTIONS -O0)
+endif()
 
 add_executable(interactive_embedded_interpreter prompt/main.cpp)
 pyplex_target(interactive_embedded_interpreter)

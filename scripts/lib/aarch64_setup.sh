@@ -112,7 +112,7 @@ set_up_matrix() {
     cli11 dlpack elfutils gmock gtest libzip nlohmann_json zlib zstd
 }
 
-# set_up loader|all|full
+# set_up loader|all|server|full
 set_up() {
   local packages=(libc-bin libstdc++-14-dev libgtest-dev libgmock-dev)
   if [[ $1 != loader ]]; then
@@ -120,6 +120,7 @@ set_up() {
     mapfile -t -O "${#packages[@]}" packages < <(
       grep -oP 'PACKAGE \K[a-z0-9][-+.a-z0-9]*-dev' "$root/third_party/Dependencies.cmake")
   fi
+  if [[ $1 == server || $1 == full ]]; then packages+=("${server_packages[@]%%:*}"); fi
   set_up_toolchain
   debian_unpack "$sysroot" trixie arm64 finish_sysroot "${packages[@]}"
   if [[ $1 == full ]]; then set_up_matrix; fi

@@ -9,3 +9,5 @@ source "$root/scripts/lib/system_packages.sh"
 source "$root/scripts/lib/pythons.sh"
 # shellcheck source=scripts/lib/environments.sh
 source "$root/scripts/lib/environments.sh"
+# shellcheck source=scripts/lib/server.sh
+source "$root/scripts/lib/server.sh"

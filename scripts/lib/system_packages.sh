@@ -18,9 +18,15 @@ build_packages=(
   libgtest-dev:gtest/gtest.h
   libgmock-dev:gmock/gmock.h
 )
+server_packages=(
+  libboost-dev:boost/beast/http/basic_parser.hpp
+  libfmt-dev:fmt/compile.h
+  libsimdjson-dev:simdjson.h
+  prometheus-cpp-dev:prometheus/registry.h
+)
 optional_build_packages=(ccache:ccache)
 
-test_packages=(zstd:zstd pkg-config:pkg-config binutils:readelf)
+test_packages=(curl:curl zstd:zstd pkg-config:pkg-config binutils:readelf)
 full_test_packages=(
   clang:clang++
   git:git

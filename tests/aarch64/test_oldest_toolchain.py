@@ -26,6 +26,7 @@ def build():
         "CMAKE_CXX_COMPILER": f"{compilers}-g++",
         "CMAKE_PREFIX_PATH": TOOLCHAIN,
         "CMAKE_EXE_LINKER_FLAGS": f"{link},-rpath={GLIBC},-rpath={TOOLCHAIN}/lib",
+        "PYPLEX_BUILD_SERVER": "OFF",  # This toolchain lacks its libraries.
         "PYPLEX_PYTHONS": sys.executable,
         "PYPLEX_PYBIND11_INCLUDE_DIR": CACHE
         / "toolchain/lib/python3.13/site-packages/pybind11/include",

@@ -67,5 +67,7 @@ int runSoleCommand(Command& command, std::vector<std::string> arguments);
 std::unique_ptr<Command> makeRunCommand();
 std::unique_ptr<Command> makeBenchCommand();
 std::unique_ptr<Command> makePythonCommand();
+/// Only in a build with PYPLEX_BUILD_SERVER.
+std::unique_ptr<Command> makeServeCommand();
 
 }  // namespace pyplex::tools

@@ -6,5 +6,8 @@ int main(int argc, char** argv) {
   for (const auto make : {makeRunCommand, makeBenchCommand, makePythonCommand}) {
     commands.push_back(make());
   }
+#ifdef PYPLEX_WITH_SERVER
+  commands.push_back(makeServeCommand());
+#endif
   return runCommandLine(commands, {argv + 1, argv + argc});
 }

@@ -1,0 +1,22 @@
+// Compressed bodies.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string_view>
+
+#include "server/http/message.h"
+
+namespace pyplex::server {
+
+enum class Coding { Zstd, Gzip, Deflate };
+
+/// Undoes the request's Content-Encoding. Throws Refusal, at the latest when `limit` is passed.
+void decompress(Request& request, std::size_t limit);
+
+/// The quickest of our codings that an Accept-Encoding header allows.
+std::optional<Coding> chooseCoding(std::string_view acceptEncoding);
+
+void compress(Response& response, Coding coding);
+
+}  // namespace pyplex::server

@@ -1,0 +1,235 @@
+// One client's connection. Only listener.cpp includes this, so that Boost.Asio is compiled once.
+#pragma once
+
+#include <pyplex/options.h>
+
+#include <array>
+#include <atomic>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "server/http/listener.h"
+#include "server/http/parser.h"
+
+namespace pyplex::server {
+
+namespace asio = boost::asio;
+using ErrorCode = boost::system::error_code;
+using Executor = asio::io_context::executor_type;
+using Socket = asio::basic_stream_socket<asio::ip::tcp, Executor>;
+
+/// What a listener's connections have in common.
+struct ConnectionContext {
+  const ListenerOptions options;
+  Handler& handler;
+  std::atomic<bool> draining{false};
+  std::atomic<std::size_t> open{0};
+};
+
+/// Reads a request, waits for its reply, writes that, and starts again. It belongs to one network
+/// thread, which keeps it until it is closed.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(Socket socket, ConnectionContext& context)
+      : socket_(std::move(socket)), context_(context), input_(kFirstInputBytes) {}
+
+  bool isOpen() const noexcept { return phase_ != Phase::Closed; }
+
+  void start() {
+    enter(Phase::Idle);
+    guarded([this] {
+      parser_.emplace(context_.options.maxBodyBytes);
+      // Most clients wait for the response, so there is seldom anything to parse yet.
+      begin_ == end_ ? read() : parse();
+    });
+  }
+
+  /// Ends the connection if its client has made no progress for too long.
+  void enforceTimeout(Clock::time_point now, std::optional<Clock::time_point> drainingSince) {
+    if (phase_ == Phase::Handling) return;
+    if (phase_ == Phase::Idle && drainingSince &&
+        now > std::max(since_, *drainingSince) + kDrainGrace) {
+      return close();
+    }
+    if (now < since_ + (phase_ == Phase::Lingering ? kLinger : context_.options.idleTimeout))
+      return;
+    if (phase_ != Phase::Head && phase_ != Phase::Body) return close();
+    ErrorCode ignored;
+    socket_.cancel(ignored);
+    refuse(errorResponse(Status::RequestTimeout, "the rest of the request did not arrive in time"));
+  }
+
+ private:
+  enum class Phase { Idle, Head, Body, Handling, Writing, Lingering, Closed };
+
+  static constexpr std::size_t kFirstInputBytes = 8192;
+  /// How long an idle connection stays open in a drain, since a request may be on its way.
+  static constexpr Clock::duration kDrainGrace = std::chrono::seconds(1);
+  /// How long input is discarded after a refusal. Closing with input unread would reset the
+  /// connection, and the client would never see why.
+  static constexpr Clock::duration kLinger = std::chrono::seconds(5);
+  static constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
+
+  void enter(Phase phase) {
+    phase_ = phase;
+    since_ = Clock::now();
+  }
+
+  void close() {
+    if (!isOpen()) return;
+    phase_ = Phase::Closed;
+    ErrorCode ignored;
+    // A model may have forked, and the child's descriptor would keep the connection up.
+    socket_.shutdown(Socket::shutdown_send, ignored);
+    socket_.close(ignored);
+    --context_.open;
+  }
+
+  template <typename Step>
+  void guarded(Step step) {
+    try {
+      step();
+    } catch (const Refusal& refusal) {
+      refuse(errorResponse(refusal.status(), refusal.what()));
+    } catch (const std::bad_alloc&) {
+      refuse(errorResponse(Status::Unavailable, "the server is out of memory"));
+    }
+  }
+
+  void read() {
+    asio::mutable_buffer room;
+    const std::size_t missing = phase_ == Phase::Body ? parser_->missingBytes() : 0;
+    if (missing > 0) {
+      room = {parser_->request().body.prepare(missing), missing};
+    } else {
+      std::memmove(input_.data(), input_.data() + begin_, end_ - begin_);
+      end_ -= std::exchange(begin_, 0);
+      // The parser refuses whatever does not fit in the larger size.
+      if (end_ == input_.size() || phase_ >= Phase::Body) input_.resize(kMaxHeaderBytes);
+      room = {input_.data() + end_, input_.size() - end_};
+    }
+    socket_.async_read_some(room, [this, self = shared_from_this(), missing, phase = phase_](
+                                      ErrorCode error, std::size_t count) {
+      if (phase != phase_) return;  // It timed out meanwhile.
+      if (error) return close();
+      if (phase_ == Phase::Lingering) return read();
+      if (missing > 0) {
+        parser_->request().body.commit(count);
+      } else {
+        end_ += count;
+      }
+      guarded([this] { parse(); });
+    });
+  }
+
+  /// Feeds the parser until it is stuck, or until `reached`.
+  void feedUntil(bool (RequestParser::*reached)() const noexcept) {
+    while (!((*parser_).*reached)()) {
+      const std::size_t used = parser_->feed({input_.data() + begin_, end_ - begin_});
+      if (used == 0) return;
+      begin_ += used;
+    }
+  }
+
+  void parse() {
+    // The whole head has one time limit, and a body has one for each read.
+    if (phase_ == Phase::Idle) enter(Phase::Head);
+    const bool inHead = phase_ == Phase::Head;
+    if (inHead) {
+      feedUntil(&RequestParser::hasHead);
+      if (!parser_->hasHead()) return read();
+      omitsBody_ = parser_->request().method == "HEAD";
+      if (auto refusal = context_.handler.screen(parser_->request())) {
+        return parser_->isDone() ? respond(std::move(*refusal)) : refuse(std::move(*refusal));
+      }
+    }
+    feedUntil(&RequestParser::isDone);
+    if (parser_->isDone()) return dispatch();
+    enter(Phase::Body);
+    if (inHead && parser_->expectsContinue()) return write(kContinue, {}, &Connection::resumeBody);
+    read();
+  }
+
+  void resumeBody() {
+    enter(Phase::Body);
+    guarded([this] { read(); });
+  }
+
+  void dispatch() {
+    phase_ = Phase::Handling;
+    context_.handler.handle(
+        std::move(parser_->request()),
+        [self = weak_from_this(), executor = socket_.get_executor()](Response response) {
+          asio::post(executor, [self, response = std::move(response)]() mutable {
+            if (const auto connection = self.lock()) connection->respond(std::move(response));
+          });
+        });
+  }
+
+  void respond(Response response) {
+    const bool keepAlive = parser_->keepsAlive() && !context_.draining;
+    const bool clientIsDone = !parser_->keepsAlive() && begin_ == end_;
+    send(std::move(response), keepAlive,
+         keepAlive      ? &Connection::start
+         : clientIsDone ? &Connection::close
+                        : &Connection::linger);
+  }
+
+  /// Answers a request that has not been read to its end, after which no other can follow.
+  void refuse(Response response) { send(std::move(response), false, &Connection::linger); }
+
+  void send(Response response, bool keepAlive, void (Connection::*next)()) {
+    context_.handler.sent(response.status);
+    head_ = response.head(keepAlive);
+    body_ = std::exchange(omitsBody_, false) ? std::string() : std::move(response.body);
+    write(head_, body_, next);
+  }
+
+  void write(std::string_view first, std::string_view second, void (Connection::*next)()) {
+    enter(Phase::Writing);
+    const std::array<asio::const_buffer, 2> buffers{asio::buffer(first.data(), first.size()),
+                                                    asio::buffer(second.data(), second.size())};
+    socket_.async_write_some(buffers, [this, self = shared_from_this(), first, second, next](
+                                          ErrorCode error, std::size_t count) {
+      if (error || !isOpen()) return close();
+      if (count < first.size()) return write(first.substr(count), second, next);
+      if (count < first.size() + second.size()) {
+        return write({}, second.substr(count - first.size()), next);
+      }
+      std::string().swap(body_);
+      (this->*next)();
+    });
+  }
+
+  void linger() {
+    enter(Phase::Lingering);
+    parser_.reset();
+    begin_ = end_ = 0;
+    ErrorCode ignored;
+    socket_.shutdown(Socket::shutdown_send, ignored);
+    read();
+  }
+
+  Socket socket_;
+  ConnectionContext& context_;
+  Phase phase_ = Phase::Idle;
+  Clock::time_point since_;
+
+  /// What has been read and not parsed lies from begin_ to end_.
+  std::vector<char> input_;
+  std::size_t begin_ = 0;
+  std::size_t end_ = 0;
+  std::optional<RequestParser> parser_;
+
+  bool omitsBody_ = false;
+  std::string head_;
+  std::string body_;
+};
+
+}  // namespace pyplex::server

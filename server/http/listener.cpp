@@ -1,0 +1,199 @@
+#include "server/http/listener.h"
+
+#include <fcntl.h>
+#include <pyplex/errors.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <boost/asio/steady_timer.hpp>
+#include <thread>
+
+#include "server/http/connection.h"
+#include "server/support/log.h"
+
+namespace pyplex::server {
+namespace {
+
+using Tcp = asio::ip::tcp;
+using Timer = asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor>;
+
+constexpr std::chrono::milliseconds kSweepInterval{200};
+
+/// An event loop and its connections. One timer serves all their time limits, so that a request
+/// sets none.
+class NetworkThread {
+ public:
+  explicit NetworkThread(ConnectionContext& context) : context_(context) {
+    sweep();
+    thread_ = std::thread([this] { run(); });
+  }
+  ~NetworkThread() { stop(); }
+
+  Executor executor() { return loop_.get_executor(); }
+
+  void adopt(Socket socket) {
+    asio::post(loop_, [this, added = std::make_shared<Connection>(std::move(socket), context_)] {
+      connections_.push_back(added);
+      added->start();
+    });
+  }
+
+  void stop() noexcept {
+    loop_.stop();
+    if (thread_.joinable()) thread_.join();
+  }
+
+ private:
+  void run() {
+    while (!loop_.stopped()) {
+      try {
+        loop_.run();
+      } catch (const std::exception& error) {
+        log(LogLevel::Error, "internal_error", {{"error", error.what()}});
+      }
+    }
+  }
+
+  void sweep() {
+    timer_.expires_after(kSweepInterval);
+    timer_.async_wait([this](ErrorCode) { sweep(); });
+    const Clock::time_point now = Clock::now();
+    if (context_.draining && !drainingSince_) drainingSince_ = now;
+    std::erase_if(connections_, [](const auto& connection) { return !connection->isOpen(); });
+    for (const auto& connection : connections_) connection->enforceTimeout(now, drainingSince_);
+  }
+
+  ConnectionContext& context_;
+  asio::io_context loop_{1};
+  Timer timer_{loop_.get_executor()};
+  std::vector<std::shared_ptr<Connection>> connections_;
+  std::optional<Clock::time_point> drainingSince_;
+  std::thread thread_;
+};
+
+}  // namespace
+
+class Listener::State {
+ public:
+  State(ListenerOptions options, Handler& handler)
+      : context{std::move(options), handler},
+        threads_(startThreads(context)),
+        acceptor_(threads_[0]->executor()),
+        pause_(threads_[0]->executor()) {
+    try {
+      listen();
+    } catch (const boost::system::system_error& error) {
+      stop();
+      throw Error("cannot listen on " + context.options.host + ", port " +
+                  std::to_string(context.options.port) + ": " + error.code().message());
+    }
+    asio::post(acceptor_.get_executor(), [this] { awaitClients(); });
+  }
+  ~State() { stop(); }
+
+  void stop() noexcept {
+    for (const auto& thread : threads_) thread->stop();
+  }
+
+  void drain() {
+    context.draining = true;
+    asio::post(acceptor_.get_executor(), [this] {
+      // Closing would reset the connections that the kernel has already accepted.
+      acceptWaiting();
+      ::shutdown(acceptor_.native_handle(), SHUT_RDWR);
+      ErrorCode ignored;
+      acceptor_.close(ignored);
+      accepting = false;
+    });
+  }
+
+  ConnectionContext context;
+  Tcp::endpoint endpoint;
+  std::atomic<bool> accepting{true};
+
+ private:
+  using Threads = std::vector<std::unique_ptr<NetworkThread>>;
+
+  static Threads startThreads(ConnectionContext& context) {
+    Threads threads(context.options.threads);
+    for (auto& thread : threads) thread = std::make_unique<NetworkThread>(context);
+    return threads;
+  }
+
+  void listen() {
+    asio::ip::basic_resolver<Tcp, Executor> resolver(acceptor_.get_executor());
+    const auto found = resolver.resolve(context.options.host, std::to_string(context.options.port));
+    endpoint = found.begin()->endpoint();
+    // Of the addresses of a name such as localhost, more clients try the IPv4 one.
+    for (const auto& entry : found) {
+      if (!endpoint.address().is_v4() && entry.endpoint().address().is_v4()) endpoint = entry;
+    }
+    acceptor_.open(endpoint.protocol());
+    fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
+    acceptor_.set_option(Tcp::acceptor::reuse_address(true));
+    // Accepted sockets inherit this.
+    acceptor_.set_option(Tcp::no_delay(true));
+    acceptor_.bind(endpoint);
+    acceptor_.listen();
+    acceptor_.non_blocking(true);
+    endpoint = acceptor_.local_endpoint();
+  }
+
+  void awaitClients() {
+    if (!accepting) return;
+    if (acceptWaiting()) {
+      acceptor_.async_wait(Tcp::acceptor::wait_read, [this](ErrorCode) { awaitClients(); });
+      return;
+    }
+    pause_.expires_after(kSweepInterval);
+    pause_.async_wait([this](ErrorCode) { awaitClients(); });
+  }
+
+  /// Returns false if it must leave some waiting, for lack of descriptors or memory. It calls
+  /// accept4 itself, since Asio's sockets would leak into the programs that a model starts.
+  bool acceptWaiting() {
+    while (context.open < context.options.maxConnections) {
+      const int fd = accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC);
+      if (fd < 0 && (errno == EINTR || errno == ECONNABORTED)) continue;
+      if (fd < 0) return errno == EAGAIN;
+      NetworkThread& thread = *threads_[accepted_++ % threads_.size()];
+      Socket socket(thread.executor());
+      ++context.open;
+      try {
+        socket.assign(endpoint.protocol(), fd);
+        thread.adopt(std::move(socket));
+      } catch (const boost::system::system_error&) {
+        ::close(fd);
+        --context.open;
+        return false;
+      } catch (const std::bad_alloc&) {
+        --context.open;
+        return false;
+      }
+    }
+    return false;
+  }
+
+  Threads threads_;
+  asio::basic_socket_acceptor<Tcp, Executor> acceptor_;
+  Timer pause_;
+  std::size_t accepted_ = 0;
+};
+
+Listener::Listener(ListenerOptions options, Handler& handler)
+    : state_(std::make_unique<State>(std::move(options), handler)) {}
+
+Listener::~Listener() = default;
+
+std::string Listener::url() const {
+  const asio::ip::address address = state_->endpoint.address();
+  const std::string host = address.is_v6() ? "[" + address.to_string() + "]" : address.to_string();
+  return "http://" + host + ":" + std::to_string(state_->endpoint.port());
+}
+
+std::size_t Listener::connections() const noexcept { return state_->context.open; }
+void Listener::drain() { state_->drain(); }
+bool Listener::isDrained() const noexcept { return !state_->accepting && connections() == 0; }
+void Listener::stop() noexcept { state_->stop(); }
+
+}  // namespace pyplex::server

@@ -1,0 +1,133 @@
+#include "server/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <mutex>
+
+namespace pyplex::server {
+namespace {
+
+using prometheus::Counter;
+using prometheus::Family;
+using prometheus::Histogram;
+
+template <typename Builder>
+auto& declare(prometheus::Registry& registry, Builder builder, const char* name, const char* help) {
+  return builder.Name(name).Help(help).Register(registry);
+}
+
+std::string codeOf(Status status) { return std::to_string(static_cast<int>(status)); }
+
+struct Families {
+  prometheus::Registry registry;
+  Family<Counter>& responses =
+      declare(registry, prometheus::BuildCounter(), "pyplex_http_responses_total",
+              "Responses to all requests, by status.");
+  Family<Counter>& requests =
+      declare(registry, prometheus::BuildCounter(), "pyplex_inference_requests_total",
+              "Inference requests for a loaded model, by status.");
+  Family<Histogram>& durations =
+      declare(registry, prometheus::BuildHistogram(), "pyplex_inference_duration_seconds",
+              "From a request's last byte to its response, for those that succeeded.");
+  Family<Histogram>& batches = declare(registry, prometheus::BuildHistogram(), "pyplex_batch_rows",
+                                       "The rows in each dynamic batch.");
+  Family<Counter>& loads = declare(registry, prometheus::BuildCounter(), "pyplex_model_loads_total",
+                                   "Loads and reloads, by outcome.");
+};
+
+class ModelSeries final : public ModelMetrics {
+ public:
+  ModelSeries(Families& families, const std::string& name)
+      : families_(families),
+        name_(name),
+        successes_(requests(Status::Ok)),
+        durations_(families.durations.Add(
+            {{"model", name}},
+            Histogram::BucketBoundaries{0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025,
+                                        0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60})) {}
+
+  void observeRequest(Status status, double seconds) override {
+    if (status != Status::Ok) return requests(status).Increment();
+    successes_.Increment();
+    durations_.Observe(seconds);
+  }
+
+  void observeBatch(std::size_t rows) override {
+    families_.batches
+        .Add({{"model", name_}}, Histogram::BucketBoundaries{1, 2, 4, 8, 16, 32, 64, 128, 256})
+        .Observe(static_cast<double>(rows));
+  }
+
+  void countLoad(bool succeeded) override {
+    families_.loads.Add({{"model", name_}, {"outcome", succeeded ? "success" : "failure"}})
+        .Increment();
+  }
+
+ private:
+  Counter& requests(Status status) {
+    return families_.requests.Add({{"model", name_}, {"code", codeOf(status)}});
+  }
+
+  Families& families_;
+  const std::string name_;
+  // Finding a series by its labels is slow, so those of every request are kept.
+  Counter& successes_;
+  Histogram& durations_;
+};
+
+std::vector<prometheus::MetricFamily> collect(const Snapshot& now) {
+  prometheus::Registry registry;
+  auto& ready = declare(registry, prometheus::BuildGauge(), "pyplex_model_ready",
+                        "1 if the model can serve, else 0.");
+  auto& interpreters =
+      declare(registry, prometheus::BuildGauge(), "pyplex_interpreters", "Interpreters, by state.");
+  auto& requests = declare(registry, prometheus::BuildGauge(), "pyplex_requests_in_flight",
+                           "Inference requests that are waiting or running.");
+  auto& replacements =
+      declare(registry, prometheus::BuildCounter(), "pyplex_interpreter_replacements_total",
+              "Attempts to replace a stuck interpreter.");
+  for (const auto& [name, isReady] : now.readiness) ready.Add({{"model", name}}).Set(isReady);
+  for (const Snapshot::Pool& pool : now.pools) {
+    for (const auto& [state, count] :
+         {std::pair("idle", pool.idle), {"busy", pool.busy}, {"stuck", pool.stuck}}) {
+      interpreters.Add({{"python", pool.python}, {"state", state}}).Set(static_cast<double>(count));
+    }
+    requests.Add({{"python", pool.python}}).Set(static_cast<double>(pool.requests));
+    replacements.Add({{"python", pool.python}}).Increment(static_cast<double>(pool.replacements));
+  }
+  return registry.Collect();
+}
+
+}  // namespace
+
+struct Metrics::State {
+  Families families;
+  Counter& successes = families.responses.Add({{"code", codeOf(Status::Ok)}});
+  std::mutex mutex;
+  std::map<std::string, ModelSeries> models;
+};
+
+Metrics::Metrics() : state_(std::make_unique<State>()) {}
+Metrics::~Metrics() = default;
+
+ModelMetrics& Metrics::forModel(const std::string& name) {
+  const std::lock_guard lock(state_->mutex);
+  return state_->models.try_emplace(name, state_->families, name).first->second;
+}
+
+void Metrics::countResponse(Status status) {
+  if (status == Status::Ok) return state_->successes.Increment();
+  state_->families.responses.Add({{"code", codeOf(status)}}).Increment();
+}
+
+std::string Metrics::render(const Snapshot& now) const {
+  const prometheus::TextSerializer serializer;
+  return serializer.Serialize(state_->families.registry.Collect()) +
+         serializer.Serialize(collect(now));
+}
+
+}  // namespace pyplex::server

@@ -1,0 +1,51 @@
+// What /metrics shows. This interface keeps prometheus-cpp to one file.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "server/support/refusal.h"
+
+namespace pyplex::server {
+
+/// One model's counts, over all its versions. Any thread may add to them.
+class ModelMetrics {
+ public:
+  virtual ~ModelMetrics() = default;
+  virtual void observeRequest(Status status, double seconds) = 0;
+  virtual void observeBatch(std::size_t rows) = 0;
+  virtual void countLoad(bool succeeded) = 0;
+};
+
+/// The figures that are read when /metrics is asked for.
+struct Snapshot {
+  struct Pool {
+    std::string python;
+    std::size_t idle, busy, stuck, requests, replacements;
+  };
+  std::map<std::string, bool> readiness;
+  std::vector<Pool> pools;
+};
+
+/// Any thread may use it.
+class Metrics {
+ public:
+  Metrics();
+  ~Metrics();
+
+  /// Only for names that the operator gave, since each stays for good.
+  ModelMetrics& forModel(const std::string& name);
+  void countResponse(Status status);
+
+  /// In Prometheus's text format.
+  std::string render(const Snapshot& now) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace pyplex::server

@@ -1,0 +1,178 @@
+#include "server/models/batcher.h"
+
+#include <pyplex/errors.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <list>
+#include <mutex>
+
+#include "server/models/batch.h"
+#include "server/support/time.h"
+
+namespace pyplex::server {
+namespace {
+
+struct Member {
+  Call call;
+  std::size_t rows;
+  Clock::time_point deadline;
+  Done done;
+};
+
+struct Batch {
+  std::list<Member> members;
+  std::size_t rows = 0;
+  Clock::time_point leavesAt;
+};
+
+}  // namespace
+
+class Batcher::State : public std::enable_shared_from_this<State> {
+ public:
+  State(BatchingConfig config, Target target) : config_(config), target_(std::move(target)) {}
+
+  void submit(Member member) {
+    if (member.rows == 0 || member.rows >= config_.maxSize) return runAlone(member);
+    const std::lock_guard lock(mutex_);
+    auto batch = std::find_if(waiting_.begin(), waiting_.end(), [&](const Batch& open) {
+      return open.rows + member.rows <= config_.maxSize &&
+             canJoin(open.members.front().call, member.call);
+    });
+    const bool isNew = batch == waiting_.end();
+    const std::size_t rows = member.rows;
+    std::list<Member> added;
+    added.push_back(std::move(member));
+    if (isNew) {
+      // Waiting never takes more than a quarter of the time that the call has.
+      const Clock::time_point now = Clock::now();
+      const auto wait = std::min(fromSeconds(config_.maxWait), (added.front().deadline - now) / 4);
+      batch = waiting_.insert(waiting_.end(), {{}, 0, now + wait});
+    }
+    batch->members.splice(batch->members.end(), added);
+    batch->rows += rows;
+    if (isNew || batch->rows == config_.maxSize) changed_.notify_one();
+  }
+
+  void work() {
+    std::unique_lock lock(mutex_);
+    while (!stopping_) {
+      const Clock::time_point now = Clock::now();
+      Clock::time_point wakeAt = now + std::chrono::hours(1);
+      std::list<Member> expired;
+      std::list<Batch> leaving;
+      for (auto next = waiting_.begin(); next != waiting_.end();) {
+        const auto batch = next++;
+        while (!batch->members.empty() && batch->members.front().deadline <= now) {
+          batch->rows -= batch->members.front().rows;
+          expired.splice(expired.end(), batch->members, batch->members.begin());
+        }
+        const bool hasRoom = running_ < target_.concurrency;
+        if (batch->members.empty()) {
+          waiting_.erase(batch);
+        } else if (hasRoom && (batch->rows == config_.maxSize || batch->leavesAt <= now)) {
+          leaving.splice(leaving.end(), waiting_, batch);
+          ++running_;
+        } else {
+          wakeAt = std::min(wakeAt, hasRoom ? batch->leavesAt : batch->members.front().deadline);
+        }
+      }
+      if (expired.empty() && leaving.empty()) {
+        changed_.wait_until(lock, wakeAt);
+        continue;
+      }
+      lock.unlock();
+      // The target refuses these, as it does any call that is too late.
+      for (Member& member : expired) runAlone(member);
+      for (Batch& batch : leaving) launch(batch);
+      // These may hold the last references to the model, and so to this batcher.
+      expired.clear();
+      leaving.clear();
+      lock.lock();
+    }
+  }
+
+  void stop() {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+    changed_.notify_one();
+  }
+
+ private:
+  void runAlone(Member& member) const {
+    target_.run(std::move(member.call), member.deadline, std::move(member.done));
+  }
+
+  void launch(Batch& leaving) {
+    target_.observe(leaving.rows);
+    try {
+      const auto batch = std::make_shared<Batch>();
+      std::vector<const Call*> calls;
+      for (const Member& member : leaving.members) calls.push_back(&member.call);
+      Call call = calls.size() == 1 ? *calls[0] : join(calls);
+      // A batch gets half of the time, so that the rest is there if one call has made it slow.
+      Clock::time_point deadline = leaving.members.back().deadline;
+      if (calls.size() > 1) deadline -= (deadline - Clock::now()) / 2;
+      Done done = [self = shared_from_this(), batch](Outputs outputs,
+                                                     const std::exception_ptr& error) {
+        self->finish(*batch, std::move(outputs), error);
+      };
+      *batch = std::move(leaving);
+      target_.run(std::move(call), deadline, std::move(done));
+    } catch (const std::bad_alloc&) {
+      finish(leaving, {}, std::current_exception());
+    }
+  }
+
+  void finish(Batch& batch, Outputs outputs, const std::exception_ptr& error) {
+    {
+      const std::lock_guard lock(mutex_);
+      --running_;
+      if (!waiting_.empty()) changed_.notify_one();
+    }
+    if (batch.members.size() == 1) return batch.members.front().done(std::move(outputs), error);
+    if (error || !hasRows(outputs, batch.rows)) {
+      if (!error) target_.reportUnparted();
+      for (Member& member : batch.members) runAlone(member);
+      return;
+    }
+    std::size_t first = 0;
+    for (Member& member : batch.members) {
+      Outputs own;
+      std::exception_ptr failure;
+      try {
+        own = sliceRows(outputs, first, member.rows);
+      } catch (const std::exception&) {
+        failure = std::current_exception();
+      }
+      member.done(std::move(own), failure);
+      first += member.rows;
+    }
+  }
+
+  const BatchingConfig config_;
+  const Target target_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  /// The oldest first.
+  std::list<Batch> waiting_;
+  std::size_t running_ = 0;
+  bool stopping_ = false;
+};
+
+Batcher::Batcher(BatchingConfig config, Target target)
+    : state_(std::make_shared<State>(config, std::move(target))),
+      thread_([state = state_] { state->work(); }) {}
+
+Batcher::~Batcher() {
+  state_->stop();
+  // This may be that very thread, or a network thread, which must not wait.
+  thread_.detach();
+}
+
+void Batcher::submit(Call call, Clock::time_point deadline, Done done) {
+  const std::size_t rows = rowsOf(call);
+  state_->submit({std::move(call), rows, deadline, std::move(done)});
+}
+
+}  // namespace pyplex::server

@@ -1,0 +1,139 @@
+#include "server/models/config.h"
+
+#include <algorithm>
+
+#include "server/json/reader.h"
+#include "server/protocol/request.h"
+#include "server/support/refusal.h"
+#include "server/support/text.h"
+
+namespace pyplex::server {
+namespace {
+
+/// An object's members, once no key is unknown: a misspelt setting would else do nothing.
+Json::Members settingsOf(Json object, const std::string& what,
+                         const std::vector<std::string>& known) {
+  Json::Members members = object.toMembers(what);
+  for (const auto& [key, value] : members) {
+    if (std::find(known.begin(), known.end(), key) != known.end()) continue;
+    throw Refusal(what + " has the unknown key " + inQuotes(key) + ". Its keys: " + listed(known));
+  }
+  return members;
+}
+
+double readSeconds(Json value, std::string_view key) {
+  if (const auto seconds = value.asDouble(); seconds > 0.0) return *seconds;
+  value.refuse(key, "a number of seconds above 0");
+}
+
+std::vector<TensorSpec> readSignature(Json array, const std::string& key) {
+  std::vector<TensorSpec> specs;
+  for (const Json item : array.toArray(key)) {
+    const std::string what = key + "[" + std::to_string(specs.size()) + "]";
+    const Json::Members members = settingsOf(item, what, {"name", "datatype", "shape", "optional"});
+    TensorSpec spec{std::string(requireMember(members, "name", what).toString(what + ".name"))};
+    const std::string datatype = what + ".datatype";
+    spec.datatype =
+        datatypeNamed(requireMember(members, "datatype", what).toString(datatype), datatype);
+    spec.shape = readShape(requireMember(members, "shape", what), what + ".shape", -1);
+    if (const auto optional = findMember(members, "optional")) {
+      spec.isOptional = optional->toBool(what + ".optional");
+    }
+    for (const TensorSpec& other : specs) {
+      if (other.name == spec.name) throw Refusal(key + " names " + inQuotes(spec.name) + " twice");
+    }
+    specs.push_back(std::move(spec));
+  }
+  return specs;
+}
+
+BatchingConfig readBatching(Json object) {
+  const Json::Members members = settingsOf(object, "batching", {"max_batch_size", "max_wait_ms"});
+  BatchingConfig batching;
+  batching.maxSize =
+      requireMember(members, "max_batch_size", "batching").toInt("max_batch_size", 1);
+  if (const auto wait = findMember(members, "max_wait_ms")) {
+    if (!(wait->asDouble() >= 0.0)) wait->refuse("max_wait_ms", "a number from 0 up");
+    batching.maxWait = *wait->asDouble() / 1000;
+  }
+  return batching;
+}
+
+std::vector<NamedTensor> zerosFor(const std::vector<TensorSpec>& signature) {
+  if (signature.empty()) {
+    throw Refusal("\"warmup\": true needs \"inputs\" for its shapes. Or make warmup a request");
+  }
+  std::vector<NamedTensor> inputs;
+  for (const TensorSpec& spec : signature) {
+    NamedTensor input{spec.name, spec.datatype, spec.shape};
+    std::replace(input.shape.begin(), input.shape.end(), -1, 1);
+    const std::size_t count = countElements(input, "input " + inQuotes(input.name));
+    if (input.datatype) {
+      input.tensor = Tensor::zeros(input.shape, *input.datatype);
+    } else {
+      input.strings.resize(count);
+    }
+    inputs.push_back(std::move(input));
+  }
+  return inputs;
+}
+
+void readWarmUp(Json value, ModelConfig& config) {
+  if (const auto wanted = value.asBool()) {
+    if (*wanted) config.warmUps.push_back(zerosFor(config.inputs));
+  } else if (value.isObject()) {
+    const Json inputs = requireMember(value.toMembers("warmup"), "inputs", "warmup");
+    config.warmUps.push_back(readInputs(inputs));
+  } else if (value.isArray()) {
+    for (const Json item : value) readWarmUp(item, config);
+  } else {
+    value.refuse("warmup", "true, a request or an array of requests");
+  }
+}
+
+std::string readPickleName(Json value) {
+  const std::string_view name = value.toString("pickle");
+  const std::size_t slash = name.rfind('/');
+  if (slash != name.npos && slash > 0 && slash + 1 < name.size()) return std::string(name);
+  value.refuse("pickle", "PACKAGE/RESOURCE, such as model/model.pkl");
+}
+
+}  // namespace
+
+std::string TensorSpec::mismatch(const NamedTensor& tensor) const {
+  const auto fits = [](std::int64_t wanted, std::int64_t size) {
+    return wanted == -1 || wanted == size;
+  };
+  if (datatype == tensor.datatype &&
+      std::equal(shape.begin(), shape.end(), tensor.shape.begin(), tensor.shape.end(), fits)) {
+    return {};
+  }
+  return std::string("is ").append(datatypeName(tensor.datatype)) + " " + shapeText(tensor.shape) +
+         ", but the model's signature says " + std::string(datatypeName(datatype)) + " " +
+         shapeText(shape);
+}
+
+ModelConfig parseConfig(std::string_view text) {
+  const JsonDocument document(text, "the configuration");
+  const Json::Members members =
+      settingsOf(document.root(), "the configuration",
+                 {"pickle", "method", "eval", "python", "inputs", "outputs", "batching", "warmup",
+                  "request_timeout", "load_timeout", "versions"});
+  ModelConfig config;
+  for (const auto& [key, value] : members) {
+    if (key == "pickle") config.pickle = readPickleName(value);
+    if (key == "method") config.method = value.toString(key);
+    if (key == "eval") config.callsEval = value.toBool(key);
+    if (key == "python") config.python = value.toString(key);
+    if (key == "inputs") config.inputs = readSignature(value, "inputs");
+    if (key == "outputs") config.outputs = readSignature(value, "outputs");
+    if (key == "batching") config.batching = readBatching(value);
+    if (key == "request_timeout") config.requestTimeout = readSeconds(value, key);
+    if (key == "load_timeout") config.loadTimeout = readSeconds(value, key);
+    if (key == "versions") config.versions = value.toInt(key, 1);
+  }
+  if (const auto warmUp = findMember(members, "warmup")) readWarmUp(*warmUp, config);
+  return config;
+}
+
+}  // namespace pyplex::server

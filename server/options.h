@@ -1,0 +1,43 @@
+// The server's settings.
+#pragma once
+
+#include <pyplex/options.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace pyplex::server {
+
+/// Times are in seconds.
+struct ServerOptions {
+  /// The path of each model, by its name.
+  std::map<std::string, std::string> models;
+  std::string repository;
+  /// How often to look for changed files. 0 means only on SIGHUP.
+  double pollInterval = 0;
+  bool allowLoad = false;
+
+  /// For each Python environment. A model's configuration may name another `python`.
+  InterpreterOptions pool;
+  std::size_t maxQueue = 1024;
+  double requestTimeout = 60;
+  double loadTimeout = 600;
+  double replaceAfter = 10;
+  std::size_t maxReplacements = 8;
+
+  std::string host = "127.0.0.1";
+  std::uint16_t port = 8000;
+  std::size_t networkThreads = 1;
+  /// Empty means that none is asked for.
+  std::string token;
+  std::size_t maxBodyBytes = std::size_t{256} << 20;
+  double idleTimeout = 75;
+  double drainDelay = 0;
+  double drainTimeout = 90;
+
+  LogLevel logLevel = LogLevel::Info;
+};
+
+}  // namespace pyplex::server

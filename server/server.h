@@ -1,0 +1,13 @@
+// The inference server: KServe's Open Inference Protocol over HTTP. See docs/serving.md.
+#pragma once
+
+#include "server/options.h"
+
+namespace pyplex::server {
+
+/// Serves until SIGTERM or SIGINT, drains, and returns the exit status. It takes the process's
+/// signals, and ends the process by itself if a model's code cannot be waited for.
+/// Throws Error if it cannot start.
+int serve(const ServerOptions& options);
+
+}  // namespace pyplex::server
