@@ -76,6 +76,8 @@ if(PYPLEX_BUILD_RUNTIME)
   pyplex_install_pkg_config(pyplex)
   get_property(bridges GLOBAL PROPERTY PYPLEX_BRIDGES)
   install(TARGETS ${bridges} LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}/pyplex")
+  pyplex_set_install_rpath(pyplex_crash_helper "${CMAKE_INSTALL_FULL_LIBDIR}/pyplex")
+  install(TARGETS pyplex_crash_helper RUNTIME DESTINATION "${CMAKE_INSTALL_LIBDIR}/pyplex")
   install(TARGETS pyplex_torch EXPORT pyplex)
 
   # These headers bear other projects' names, so only a host that asks for them sees them.

@@ -18,7 +18,7 @@ foreach(python IN LISTS pyplex_pythons)
 
   # It links neither Python nor torch: its namespace supplies Python's symbols.
   add_library(${bridge} MODULE bridge.cpp calls.cpp host_function.cpp native_module.cpp
-                               torch_support.cpp values.cpp)
+                               python_stack.c torch_support.cpp values.cpp)
   pyplex_target(${bridge})
   target_include_directories(${bridge} SYSTEM PRIVATE ${include_dirs}
                                                       "${PYPLEX_PYBIND11_INCLUDE_DIR}")

@@ -138,7 +138,8 @@ void release(const PyplexGarbage* items, std::size_t count) {
 }
 
 constexpr PyplexBridge kBridge{
-    kPyplexBridgeVersion, start, finalize, enter, leave, call, release, interrupt};
+    kPyplexBridgeVersion, start, finalize, enter, leave, call, release, interrupt,
+    pyplexWalkPythonStack};
 
 }  // namespace
 }  // namespace pyplex::bridge

@@ -10,6 +10,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "interpreter/python_stack.h"
+
 struct DLManagedTensor;
 
 extern "C" {
@@ -138,6 +140,9 @@ struct PyplexBridge {
   void (*release)(const PyplexGarbage* items, std::size_t count);
   /// Raises a BaseException in the target's call, if it is running.
   void (*interrupt)(PyplexInterruptTarget* target);
+
+  /// For a crash report. It needs no GIL, and works in a signal handler.
+  void (*walkStack)(PyplexFrameVisitor visit, void* context);
 };
 
 /// The bridge's one exported symbol.

@@ -72,8 +72,8 @@ py::object importTensor(PyplexNode& node) {
   const Torch& torch = importTorch();
   DLTensor& tensor = node.tensor->dl_tensor;
   if (tensor.device.device_type != kDLCPU) {
-    helper("_pyplex.tensors", "check_device")(static_cast<int>(tensor.device.device_type),
-                                              tensor.device.device_id);
+    helper("_pyplex.tensors", "prepare_import")(static_cast<int>(tensor.device.device_type),
+                                                tensor.device.device_id);
   }
   // Other types travel as integers of the same width, and are then viewed as what they are.
   py::object realType;

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include "loader/namespace_state.h"
+#include "loader/tls/thread_state.h"
 
 namespace pyplex::loader {
 
@@ -51,5 +52,7 @@ std::vector<LibraryInfo> Namespace::libraries() const {
 bool Namespace::deliverSignal(int number) { return state_->signals.deliver(number); }
 
 void Namespace::finalize() { state_->finalize(); }
+
+void setNewThreadHook(void (*hook)() noexcept) noexcept { detail::newThreadHook = hook; }
 
 }  // namespace pyplex::loader

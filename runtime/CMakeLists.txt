@@ -21,6 +21,7 @@ add_library(
   message.cpp
   movable.cpp
   package.cpp
+  placement.cpp
   pool.cpp
   python_install.cpp
   python_wrapper.cpp
@@ -38,6 +39,7 @@ add_library(
   value.cpp
   value_printing.cpp
   warm_up.cpp)
+add_subdirectory(diagnostics)
 add_library(pyplex::pyplex ALIAS pyplex)
 pyplex_target(pyplex)
 add_dependencies(pyplex pyplex_bridges)

@@ -59,6 +59,8 @@ class Instance : public std::enable_shared_from_this<Instance> {
   Core& core() const noexcept { return *core_; }
   Slot& slot() const noexcept { return slot_; }
   std::size_t index() const noexcept { return slot_.index; }
+  /// Only once it has started.
+  std::vector<loader::LibraryInfo> libraries() const { return namespace_->libraries(); }
   /// Whether a new session should run its operations on its own thread.
   bool runsOnCaller() const noexcept;
 

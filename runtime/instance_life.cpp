@@ -8,6 +8,7 @@
 
 #include "runtime/core.h"
 #include "runtime/cpus.h"
+#include "runtime/diagnostics/python_stacks.h"
 #include "runtime/hold.h"
 #include "runtime/instance.h"
 #include "runtime/message.h"
@@ -86,6 +87,7 @@ void Instance::loadPython(std::vector<std::string> environment) {
   if (bridge->version != kPyplexBridgeVersion) {
     throw StartError(core_->bridgePath() + " belongs to another version of pyplex. Rebuild it");
   }
+  registerPythonStacks(index(), *bridge);
   Reply reply(*this);
   bridge->start(python.executable.c_str(), reply.receiver());
   reply.take();

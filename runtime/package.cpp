@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "runtime/archive/archive.h"
+#include "runtime/placement.h"
 #include "runtime/python_owner.h"
 #include "runtime/replica_set.h"
 
@@ -21,6 +22,7 @@ struct detail::PackageState {
   std::weak_ptr<Core> core;
   /// Each interpreter's hold on the archive. For a torch.package, that is its importer.
   ReplicatedObj opened;
+  std::optional<Placement> placement{};
 };
 
 namespace {
@@ -60,6 +62,7 @@ State makeState(const std::shared_ptr<detail::Core>& core, Archive read) {
 
 /// Replicates function(opened archive, *args), and loads the first replica.
 ReplicatedObj load(const State& state, const char* function, Args args, SetUp setUp) {
+  if (state->placement) setUp = detail::placeThen(*state->placement, std::move(setUp));
   auto make = [state, function, args = std::move(args),
                setUp = std::move(setUp)](InterpreterSession& session) {
     Args all{session.fromMovable(state->opened).attr("subject")};
@@ -105,6 +108,13 @@ const std::string& Package::name() const noexcept { return state_->archive->name
 PackageKind Package::kind() const noexcept { return state_->archive->kind(); }
 
 std::vector<std::string> Package::pickles() const { return state_->archive->pickles(); }
+
+Package Package::withPlacement(Placement placement) const {
+  detail::checkPlacement(placement);
+  auto state = std::make_shared<detail::PackageState>(*state_);
+  state->placement = std::move(placement);
+  return Package(std::move(state));
+}
 
 ReplicatedObj Package::loadPickle(std::string_view package, std::string_view resource,
                                   SetUp setUp) const {

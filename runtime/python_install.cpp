@@ -173,6 +173,8 @@ PythonInstall findPython(const std::string& name) {
   return python;
 }
 
+std::string supportFile(const std::string& name) { return bridgeFolder() / name; }
+
 std::string findBridge(const PythonInstall& python) {
   const fs::path path = bridgeFolder() / ("bridge-" + python.abi() + ".so");
   if (isFile(path)) return path;

@@ -28,4 +28,7 @@ PythonInstall findPython(const std::string& name);
 /// The path of the bridge that was built for it. Throws StartError, with the remedy.
 std::string findBridge(const PythonInstall& python);
 
+/// The path that a file of ours has in the folder of the bridges.
+std::string supportFile(const std::string& name);
+
 }  // namespace pyplex::detail

@@ -50,6 +50,7 @@ ThreadState& currentThread() {
     auto state = std::make_unique<ThreadState>();
     if (pthread_setspecific(threadKey(), state.get()) != 0) throw std::bad_alloc();
     pyplexThread.state = state.release();
+    if (const auto hook = newThreadHook.load()) hook();
   }
   return *pyplexThread.state;
 }

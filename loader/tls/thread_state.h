@@ -2,6 +2,7 @@
 // load need no visit, and goes when the thread ends, through the loader's only pthread key.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
@@ -58,6 +59,9 @@ extern "C" {
 [[gnu::tls_model("initial-exec"),
   gnu::visibility("hidden")]] extern __thread ThreadTable pyplexThread;
 }
+
+/// See setNewThreadHook.
+inline std::atomic<void (*)() noexcept> newThreadHook{nullptr};
 
 /// Takes the loader's pthread key if it has none yet. Throws LoadError.
 void reserveThreadKey();

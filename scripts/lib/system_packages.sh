@@ -9,6 +9,7 @@ build_packages=(
   cmake:cmake
   ninja-build:ninja
   libdlpack-dev:dlpack/dlpack.h
+  libdw-dev:elfutils/libdwfl.h
   libelf-dev:gelf.h
   libzip-dev:zip.h
   zlib1g-dev:zlib.h
@@ -26,7 +27,7 @@ server_packages=(
 )
 optional_build_packages=(ccache:ccache)
 
-test_packages=(curl:curl zstd:zstd pkg-config:pkg-config binutils:readelf)
+test_packages=(curl:curl zstd:zstd pkg-config:pkg-config binutils:readelf gdb:gdb)
 full_test_packages=(
   clang:clang++
   git:git

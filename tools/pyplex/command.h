@@ -69,5 +69,7 @@ std::unique_ptr<Command> makeBenchCommand();
 std::unique_ptr<Command> makePythonCommand();
 /// Only in a build with PYPLEX_BUILD_SERVER.
 std::unique_ptr<Command> makeServeCommand();
+std::unique_ptr<Command> makeInspectCommand();
+std::unique_ptr<Command> makeDoctorCommand();
 
 }  // namespace pyplex::tools

@@ -1,9 +1,13 @@
+#include <pyplex/diagnostics.h>
+
 #include "tools/pyplex/command.h"
 
 int main(int argc, char** argv) {
   using namespace pyplex::tools;
+  pyplex::installCrashReporter();
   Commands commands;
-  for (const auto make : {makeRunCommand, makeBenchCommand, makePythonCommand}) {
+  for (const auto make : {makeRunCommand, makeBenchCommand, makePythonCommand, makeInspectCommand,
+                          makeDoctorCommand}) {
     commands.push_back(make());
   }
 #ifdef PYPLEX_WITH_SERVER

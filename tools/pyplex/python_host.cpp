@@ -93,10 +93,7 @@ InterpreterManager startPythonHost(InterpreterOptions options) {
   options.runOnMainThread = true;
   options.installSignalHandlers = true;
   InterpreterManager manager(std::move(options));
-  for (const auto& [path, source] : kModules) {
-    const std::string_view file = path.substr(path.rfind('/') + 1);
-    manager.registerModuleSource(std::string(file.substr(0, file.rfind('.'))), source);
-  }
+  registerPythonModules(manager);
   return manager;
 }
 
@@ -124,6 +121,13 @@ Value writeWhole(const Args& args, const Kwargs&) {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   return writeAll(static_cast<int>(args.at(0).toInt()), args.at(1).toBytes());
+}
+
+void registerPythonModules(const InterpreterManager& manager) {
+  for (const auto& [path, source] : kModules) {
+    const std::string_view file = path.substr(path.rfind('/') + 1);
+    manager.registerModuleSource(std::string(file.substr(0, file.rfind('.'))), source);
+  }
 }
 
 }  // namespace pyplex::tools

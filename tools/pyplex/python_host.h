@@ -24,4 +24,7 @@ int runProgram(InterpreterOptions options, const std::vector<std::string>& words
 /// a pipe's buffer.
 Value writeWhole(const Args& args, const Kwargs& kwargs);
 
+/// Lets the manager's interpreters import the _pyplex_*.py files, which are compiled in.
+void registerPythonModules(const InterpreterManager& manager);
+
 }  // namespace pyplex::tools

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+
 import torch
 
 from _pyplex.dtypes import DLPACK_TYPES, Exported
@@ -19,12 +21,30 @@ def torch_dtype(code: int, bits: int) -> torch.dtype:
     return dtype
 
 
-def check_device(device_type: int, index: int) -> None:
-    if device_type in _GPU_DEVICE_TYPES and not 0 <= index < torch.cuda.device_count():
+def prepare_import(device_type: int, index: int) -> None:
+    """Tensors cross in the order of the default stream, which is one for the whole process."""
+    if device_type not in _GPU_DEVICE_TYPES:
+        return
+    if not 0 <= index < torch.cuda.device_count():
         raise ConversionError(
             f"a tensor is on {_GPU_DEVICE_TYPES[device_type]} device {index}, and torch "
             f"{torch.__version__} finds {torch.cuda.device_count()} such devices"
         )
+    current, default = torch.cuda.current_stream(index), torch.cuda.default_stream(index)
+    if current != default:
+        current.wait_stream(default)
+
+
+def hand_to_default_stream(tensor: torch.Tensor) -> None:
+    """The host, and other interpreters, use results on the default stream."""
+    current = torch.cuda.current_stream(tensor.device)
+    default = torch.cuda.default_stream(tensor.device)
+    if current != default:
+        default.wait_stream(current)
+    # Else torch could reuse the memory on the stream that it was made on, while the host's work on
+    # it is still queued. Its cudaMallocAsync allocator refuses memory that is not its own.
+    with contextlib.suppress(RuntimeError):
+        tensor.record_stream(default)
 
 
 def export(tensor: torch.Tensor) -> Exported:
@@ -36,9 +56,7 @@ def export(tensor: torch.Tensor) -> Exported:
     if tensor._is_zerotensor():
         tensor = tensor.clone()
     if tensor.is_cuda:
-        # The host, and other interpreters, use results on the default stream.
-        device = tensor.device
-        torch.cuda.default_stream(device).wait_stream(torch.cuda.current_stream(device))
+        hand_to_default_stream(tensor)
     if bits <= 64:
         tensor = tensor.view(getattr(torch, f"int{bits}"))
     return torch._C._to_dlpack(tensor), code, bits

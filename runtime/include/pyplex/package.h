@@ -5,6 +5,7 @@
 #include <pyplex/session.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,16 @@ enum class PackageKind {
   ExportedProgram,  ///< from torch.export.save (.pt2)
 };
 
+/// Where a model's weights go, and in which type. See docs/gpu.md.
+struct Placement {
+  /// As torch names it: "cuda:0", "cpu".
+  std::string device;
+  /// Converts the floating-point parameters and buffers to this type.
+  std::optional<DType> dtype{};
+  /// Shares the buffers as well as the parameters. Only for a model that never writes to them.
+  bool shareBuffers = false;
+};
+
 /// Any thread may use it. It holds a checked copy of the file, so the file may change or go.
 /// What is loaded from it keeps that copy alive.
 class Package {
@@ -31,6 +42,11 @@ class Package {
   PackageKind kind() const noexcept;
   /// Its pickles, each as "package/resource", with dots between the package's parts.
   std::vector<std::string> pickles() const;
+
+  /// The same file, but each model loaded from the result has one copy of its parameters on the
+  /// device, which all its replicas use. That copy is not copy-on-write: a write to it reaches
+  /// every replica. Each replica has buffers of its own. A set-up function runs after the move.
+  Package withPlacement(Placement placement) const;
 
   /// Loads a pickle in one interpreter now, so that a fault shows here, and in the others when
   /// they first need it. Replicas share their weights, copy-on-write.

@@ -1,6 +1,7 @@
 // The whole pyplex API. It needs C++17, and no Python or torch header. See docs/api.md.
 #pragma once
 
+#include <pyplex/diagnostics.h>
 #include <pyplex/errors.h>
 #include <pyplex/manager.h>
 #include <pyplex/options.h>

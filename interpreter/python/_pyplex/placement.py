@@ -1,0 +1,157 @@
+"""Moves a replica's weights onto memory that all replicas share. runtime/placement.cpp calls it.
+
+Nothing here depends on the kind of device, except waiting for it and emptying its cache.
+"""
+
+from __future__ import annotations
+
+import atexit
+import sys
+import types
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from . import storages
+from .errors import PackageError
+
+
+@dataclass
+class _Group:
+    """The tensors that view one storage as one type."""
+
+    tensors: list[torch.Tensor] = field(default_factory=list)
+    is_shared: bool = False
+
+    def whole_storage(self) -> torch.Tensor:
+        first = self.tensors[0].detach()
+        length = storages.storage_of(first).nbytes() // first.element_size()
+        return first.as_strided((length,), (1,), 0)
+
+    def point_at(self, whole: torch.Tensor) -> None:
+        # Assigning to `data` keeps each tensor the same object, so every reference to it follows:
+        # a tied weight, an RNN's list of its weights, a slot of a TorchScript module.
+        for tensor in self.tensors:
+            tensor.data = whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+class Placer:
+    """Places one replica. Every replica of a model finds the same groups, in the same order."""
+
+    def __init__(self, replica: object, device: str, dtype: str | None, share_buffers: bool):
+        self._device = _usable_device(device)
+        self._dtype = getattr(torch, dtype) if dtype else None
+        self._modules = list(_modules_in(replica))
+        if not self._modules:
+            raise PackageError(f"cannot place a {type(replica).__name__}: it holds no nn.Module")
+
+        groups: dict[tuple[int, torch.dtype], _Group] = {}
+        self._irregular = []
+        for tensor, is_parameter in _weights_of(self._modules):
+            if not _is_plain(tensor):
+                self._irregular.append(tensor)
+                continue
+            key = storages.storage_of(tensor).data_ptr(), tensor.dtype
+            group = groups.setdefault(key, _Group())
+            group.tensors.append(tensor)
+            group.is_shared |= is_parameter or share_buffers
+        self._shared = [group for group in groups.values() if group.is_shared]
+        self._private = [group for group in groups.values() if not group.is_shared]
+        wholes = [group.whole_storage() for group in self._shared]
+        self.layout = " ".join(f"{whole.dtype}[{len(whole)}]" for whole in wholes)
+
+    def cache_release(self) -> object:
+        return _CacheRelease()
+
+    def upload(self) -> list[torch.Tensor]:
+        """The shared storages, ready for any stream to read."""
+        copies = [self._copy(group.whole_storage()) for group in self._shared]
+        if self._device.type != "cpu":
+            getattr(torch, self._device.type).synchronize(self._device)
+        return copies
+
+    def adopt(self, layout: str, shared: list[torch.Tensor]) -> None:
+        if layout != self.layout:
+            raise PackageError("the model's replicas cannot share weights: each load gives others")
+        for group, whole in zip(self._shared, shared, strict=True):
+            group.point_at(whole)
+        for group in self._private:
+            group.point_at(self._copy(group.whole_storage()))
+        for tensor in self._irregular:
+            tensor.data = self._copy(tensor.detach())
+        for root in self._modules:
+            for module in root.modules():
+                # cuDNN wants a layer's weights in one block, and else makes one in every call.
+                if isinstance(module, torch.nn.RNNBase):
+                    module.flatten_parameters()
+
+    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        dtype = self._dtype if self._dtype and tensor.is_floating_point() else tensor.dtype
+        return tensor.to(device=self._device, dtype=dtype, copy=True)
+
+
+def _usable_device(name: str) -> torch.device:
+    try:
+        # Allocating finds a missing driver or device, and gives a bare "cuda" its number.
+        device = torch.empty(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).partition("\n")[0]
+        raise PackageError(f"cannot place a model on '{name}': {reason}") from error
+    if device.type == "meta":
+        raise PackageError("cannot place a model on 'meta': that device has no memory")
+    return device
+
+
+def _modules_in(replica: object) -> Iterator[Any]:
+    """The outermost modules in an object, which may be a dict of them or a wrapper around one."""
+    seen = set()
+    pending = [replica]
+    while pending:
+        item = pending.pop()
+        if id(item) in seen or isinstance(item, type | types.ModuleType):
+            continue
+        seen.add(id(item))
+        if isinstance(item, torch.nn.Module):
+            yield item
+        elif isinstance(item, dict):
+            pending.extend(item.values())
+        elif isinstance(item, list | tuple):
+            pending.extend(item)
+        elif isinstance(item, types.MethodType):
+            pending.append(item.__self__)
+        else:
+            pending.extend(getattr(item, "__dict__", {}).values())
+
+
+def _weights_of(modules: list[Any]) -> list[tuple[torch.Tensor, bool]]:
+    """Each parameter and buffer once, with whether it is a parameter."""
+    found = {id(t): (t, False) for module in modules for t in module.buffers()}
+    found |= {id(t): (t, True) for module in modules for t in module.parameters()}
+    return list(found.values())
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    """Whether it is nothing more than a view of a storage that has some bytes."""
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout == torch.strided
+        and not (tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
+        and tensor.numel() > 0
+    )
+
+
+def _empty_cache() -> None:
+    """Each torch keeps the GPU memory that it frees, and no other interpreter can use that."""
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+
+
+class _CacheRelease:
+    def __del__(self) -> None:
+        if not sys.is_finalizing():
+            _empty_cache()
+
+
+atexit.register(_empty_cache)

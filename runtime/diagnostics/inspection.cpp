@@ -1,0 +1,28 @@
+// The parts of diagnostics.h that only look.
+#include <pyplex/diagnostics.h>
+
+#include "runtime/access.h"
+#include "runtime/archive/archive.h"
+#include "runtime/instance.h"
+
+namespace pyplex {
+
+std::vector<LoadedLibrary> loadedLibraries(const Interpreter& interpreter) {
+  std::vector<LoadedLibrary> libraries;
+  for (loader::LibraryInfo& info : detail::Access::instance(interpreter).libraries()) {
+    libraries.push_back({std::move(info.path), std::move(info.sharedBecause), info.base});
+  }
+  return libraries;
+}
+
+PackageContents inspectPackage(const std::string& path) {
+  const archive::Archive file = archive::Archive::fromPath(path);
+  PackageContents contents{file.kind(), file.pickles(), file.externModules(), {}, {}};
+  for (const archive::Record& record : file.records()) {
+    auto& files = file.isWeights(record) ? contents.weights : contents.otherFiles;
+    files.push_back({record.name, record.size});
+  }
+  return contents;
+}
+
+}  // namespace pyplex
