@@ -17,6 +17,7 @@
 #include <csetjmp>
 #include <csignal>
 #include <mutex>
+#include <optional>
 
 #include "runtime/diagnostics/native_stack.h"
 #include "runtime/diagnostics/python_stacks.h"
@@ -48,7 +49,7 @@ FatalSignal fatalSignals[] = {
 
 std::atomic<int> output{STDERR_FILENO};
 std::atomic<milliseconds> timeout{};
-NativeStackPrinter* nativeStack = nullptr;
+std::optional<NativeStackPrinter> nativeStack;
 
 /// The one thread that reports, which is the first to crash.
 std::atomic<pid_t> reporter{0};
@@ -180,7 +181,7 @@ void onFatalSignal(int number, siginfo_t* info, void* context) {
 }
 
 void installHandlers() {
-  nativeStack = new NativeStackPrinter;
+  nativeStack.emplace();
   pthread_atfork(nullptr, nullptr, [] { reporter = 0; });
   loader::setNewThreadHook(ensureSignalStack);
   struct sigaction action {};

@@ -5,11 +5,9 @@
 #include <sys/wait.h>
 
 #include <csignal>
-#include <cstdlib>
 #include <utility>
 
 #include "runtime/diagnostics/helper_protocol.h"
-#include "runtime/diagnostics/report_line.h"
 #include "runtime/python_install.h"
 
 namespace pyplex::detail {
@@ -34,8 +32,16 @@ void closeOnce(int& fd) noexcept {
 }  // namespace
 
 NativeStackPrinter::NativeStackPrinter() : helper_(supportFile(kCrashHelperName)) {
-  const char* path = secure_getenv("LD_LIBRARY_PATH");
-  libraryPath_ = std::string("LD_LIBRARY_PATH=") + (path != nullptr ? path : "");
+  // Only what it takes to start, also under an emulator. The helper must neither preload anything
+  // nor ask a debuginfod server.
+  std::size_t count = 0, used = 0;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view variable = *entry;
+    if (!variable.starts_with("LD_LIBRARY_PATH=") && !variable.starts_with("QEMU_")) continue;
+    if (count + 1 == environment_.size() || variable.size() >= variables_.size() - used) continue;
+    environment_[count++] = &variables_[used];
+    used += variable.copy(&variables_[used], variable.size()) + 1;
+  }
 }
 
 bool NativeStackPrinter::startHelper(int fd, const void* context) noexcept {
@@ -46,13 +52,12 @@ bool NativeStackPrinter::startHelper(int fd, const void* context) noexcept {
   using Number = FixedText<24>;
   const Number socket(sockets_[1]), maps(maps_), output(fd);
   const Number address(Hex{reinterpret_cast<std::uintptr_t>(context)});
-  const char* arguments[kHelperArgumentCount + 1] = {helper_.c_str()};
+  const char* arguments[kHelperArgumentCount + 1] = {helper_.data()};
   arguments[kHelperSocket] = socket.data();
   arguments[kHelperMaps] = maps.data();
   arguments[kHelperOutput] = output.data();
   arguments[kHelperContext] = address.data();
-  const char* const environment[] = {libraryPath_.c_str(), nullptr};
-  child_ = spawn(arguments, environment, {sockets_[1], maps_, fd});
+  child_ = spawn(arguments, environment_.data(), {sockets_[1], maps_, fd});
   return child_ > 0;
 }
 
@@ -80,7 +85,7 @@ void NativeStackPrinter::print(int fd, const void* context) noexcept {
   child_ = -1;
   if (status != 0) {
     const bool ran = !WIFEXITED(status) || WEXITSTATUS(status) != kCannotRun;
-    reportLine(fd, "  (", helper_, ran ? " failed)" : " cannot be run)");
+    reportLine(fd, "  (", helper_.data(), ran ? " failed)" : " cannot be run)");
   }
 }
 

@@ -3,11 +3,15 @@
 
 #include <sys/types.h>
 
-#include <string>
+#include <array>
+#include <climits>
+
+#include "runtime/diagnostics/report_line.h"
 
 namespace pyplex::detail {
 
-/// Only the constructor is unsafe in a signal handler. One thread at a time may use it.
+/// Only the constructor is unsafe in a signal handler. It keeps nothing on the heap, which the
+/// crash may have overwritten. One thread at a time may use it.
 class NativeStackPrinter {
  public:
   NativeStackPrinter();
@@ -21,9 +25,10 @@ class NativeStackPrinter {
   bool startHelper(int fd, const void* context) noexcept;
   void serveMemory() const noexcept;
 
-  std::string helper_;
-  /// The helper's whole environment. It must neither preload anything nor ask a debuginfod server.
-  std::string libraryPath_;
+  FixedText<PATH_MAX> helper_;
+  /// The helper's whole environment, which ends with a null, and the text that it points into.
+  std::array<const char*, 16> environment_{};
+  std::array<char, 4 * PATH_MAX> variables_{};
   int sockets_[2] = {-1, -1};
   int maps_ = -1;
   pid_t child_ = -1;
