@@ -22,6 +22,7 @@ void closeOnce(int& fd) noexcept {
 /// vfork, because fork runs handlers that take malloc's locks, and copies a large process slowly.
 [[gnu::noinline]] pid_t spawn(const char* const* arguments, const char* const* environment,
                               std::initializer_list<int> inherited) noexcept {
+  // NOLINTNEXTLINE(bugprone-unsafe-functions): the file actions of posix_spawn allocate
   const pid_t child = vfork();
   if (child != 0) return child;
   for (const int fd : inherited) fcntl(fd, F_SETFD, 0);

@@ -10,6 +10,7 @@ static int status, version, major, minor;
 int cuInit(unsigned flags) {
   const char* settings = getenv("FAKE_CUDA");
   if (flags != 0 || !settings) abort();
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the tests write them
   if (sscanf(settings, "%d %d %d %d", &status, &version, &major, &minor) != 4) abort();
   return status;
 }

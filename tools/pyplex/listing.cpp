@@ -48,7 +48,10 @@ std::string sizeText(std::uint64_t bytes) {
   if (bytes < 1024) return counted(bytes, "byte");
   double size = static_cast<double>(bytes) / 1024;
   const char* prefix = "KMGTPE";
-  for (; size >= 1024; size /= 1024) ++prefix;
+  while (size >= 1024) {
+    size /= 1024;
+    ++prefix;
+  }
   char text[32];
   std::snprintf(text, sizeof text, size == static_cast<int>(size) ? "%.0f %ciB" : "%.1f %ciB", size,
                 *prefix);

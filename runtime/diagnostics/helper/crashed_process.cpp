@@ -23,6 +23,7 @@ CrashedProcess::CrashedProcess(int socket, int maps) : socket_(socket) {
     CodeMapping mapping;
     char rights[5] = {};
     int pathAt = 0;
+    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel wrote them
     std::sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %*s %n", &mapping.start,
                 &mapping.end, rights, &mapping.offset, &pathAt);
     if (pathAt == 0 || rights[2] != 'x') continue;
