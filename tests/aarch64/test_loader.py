@@ -19,5 +19,9 @@ def test_on_a_kernel_with_16k_pages():
     check_suite(Kernel16K(), "loader")
 
 
-def test_with_64k_pages():
+def test_with_64k_pages(monkeypatch):
+    # This qemu cannot start an aarch64 child, and its /proc/self/maps does not show a small file's
+    # last page as that file's. Both cases run on the 16K kernel.
+    beyond_qemu = ["Services.BehaveAsGlibc/programs", "Namespaces.KeepNoDescriptorAndFewMappings"]
+    monkeypatch.setenv("GTEST_FILTER", "-" + ":".join(beyond_qemu))
     check_suite(Pages64K(), "loader")
