@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from machines import BUILD, DEFAULT_CPU, PYTHONS, ROOT, Command, output_of
+from machines import BUILD, DEFAULT_CPU, EMULATOR, PYTHONS, ROOT, Command, output_of
 
 PROJECT = """\
 cmake_minimum_required(VERSION 3.20)
@@ -11,7 +11,7 @@ project(host CXX)
 find_package(pyplex REQUIRED)
 add_executable(serve_model serve_model.cpp)
 set_target_properties(serve_model PROPERTIES RUNTIME_OUTPUT_DIRECTORY bin)
-target_link_libraries(serve_model PRIVATE pyplex::pyplex)
+target_link_libraries(serve_model PRIVATE pyplex::pyplex ${CMAKE_DL_LIBS})
 """
 
 
@@ -39,3 +39,10 @@ def test_the_installed_command_uses_the_installed_bridge(prefix):
     maps = DEFAULT_CPU.run(Command([prefix / "bin/pyplex", "python", "-c", code])).check()
     bridges = [line.split()[-1] for line in maps.splitlines() if "/bridge-" in line]
     assert bridges and all(path.startswith(f"{prefix}/") for path in bridges)
+
+
+def test_torch_at_the_installed_prompt(prefix):
+    typed = r"printf 'import torch\ntorch.zeros(100)\n' | " + '"$@"'
+    prompt = prefix / "bin/interactive_embedded_interpreter"
+    printed = output_of("sh", "-c", typed, "sh", EMULATOR, prompt)
+    assert printed[printed.index("tensor([") :].count("0.") == 100, printed
