@@ -66,6 +66,7 @@ def test_a_host_with_its_own_embedded_python(prefix, package, hosts, tmp_path):
     base, version = Path(sys.base_prefix), f"python3.{sys.version_info.minor}"
     library = next(base.glob(f"lib/**/lib{version}.so"))
     flags = [f"-I{base}/include/{version}", library, f"-Wl,-rpath,{library.parent}"]
+    flags += ["-Wl,--disable-new-dtags"]  # conda-forge's torch counts on the program's RPATH
     flags += [next(hosts.rglob("serve.cpp.o")), *pkg_config(prefix, "--libs", "pyplex")]
     run("c++", HERE / "native/python_host.cpp", *flags, "-o", tmp_path / "host")
     assert run(tmp_path / "host", sys.executable, package) == f"3\n{TOTALS}6\n"

@@ -17,6 +17,7 @@ set_target_properties(suite PROPERTIES UNITY_BUILD ON)
 target_link_libraries(suite PRIVATE pyplex::multipy GTest::gtest_main)
 
 add_library(operators SHARED operators.cpp)
+target_compile_features(operators PRIVATE cxx_std_20)
 target_link_libraries(operators PRIVATE torch)
 add_executable(operator_host operator_host.cpp)
 target_link_libraries(operator_host PRIVATE pyplex::multipy operators)
