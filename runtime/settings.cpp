@@ -84,12 +84,16 @@ EnvironmentVariables copyHostEnvironment() {
 
 std::vector<std::string> environmentOf(std::size_t index, const InterpreterOptions& options,
                                        EnvironmentVariables host) {
-  // torch and the private BLAS libraries size their pools from these. Without the last, MKL
-  // lowers the count to the physical cores, and torch follows it.
+  // torch and each private copy of a threading library size their pools from these, and would
+  // otherwise take a thread for each core. Without MKL_DYNAMIC, MKL lowers the count to the
+  // physical cores, and torch follows it.
   const std::string threads = std::to_string(options.computeThreads);
   overlay(host, {{"OMP_NUM_THREADS", threads},
                  {"OPENBLAS_NUM_THREADS", threads},
                  {"MKL_NUM_THREADS", threads},
+                 {"BLIS_NUM_THREADS", threads},
+                 {"RAYON_NUM_THREADS", threads},
+                 {"OPENCV_FOR_THREADS_NUM", threads},
                  {"MKL_DYNAMIC", "FALSE"},
                  {"PYPLEX_INTERPRETER", std::to_string(index)}});
   // Debian's torch links UCX, which otherwise rewrites the code of glibc's mmap as it loads. The
