@@ -8,9 +8,24 @@
 
 #include "runtime/hold.h"
 #include "runtime/instance.h"
+#include "runtime/limits.h"
 #include "runtime/settings.h"
 
 namespace pyplex::detail {
+namespace {
+
+void warnIfTorchWouldNotFit(const Core& core, const RoomCheck& room, std::size_t count) {
+  // What they import as they start is measured instead.
+  const auto& imports = core.options().imports;
+  if (std::find(imports.begin(), imports.end(), "torch") != imports.end()) return;
+  const std::string remedies = room.remediesWithTorch();
+  if (remedies.empty() || !core.python().hasPackage("torch")) return;
+  core.log(
+      {LogLevel::Warning, 0, "pyplex",
+       std::to_string(count) + " interpreters will not fit if they all import torch. " + remedies});
+}
+
+}  // namespace
 
 Core::Core(InterpreterOptions options)
     : options_(completeOptions(std::move(options))),
@@ -41,12 +56,18 @@ void Core::startInstances(std::size_t first, std::size_t count) {
   std::vector<Slot*> slots;
   std::size_t index = first;
   try {
-    std::vector<std::future<void>> outcomes;
+    RoomCheck room(count, options_.computeThreads);
+    warnIfTorchWouldNotFit(*this, room, count);
+    std::vector<std::shared_future<void>> outcomes;
     for (; index < first + count; ++index) {
       std::vector<std::string> environment = environmentOf(index, options_, hostEnvironment_);
       Instance& instance = *started.emplace_back(createInstance(index));
       slots.push_back(&instance.slot());
       outcomes.push_back(instance.start(std::move(environment)));
+      if (room.wantsSample()) {
+        outcomes.back().get();
+        room.measure();
+      }
     }
     for (index = first; index < first + count; ++index) outcomes[index - first].get();
     index = first;

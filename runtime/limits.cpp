@@ -9,6 +9,7 @@
 #include <bit>
 #include <cstdio>
 #include <memory>
+#include <stdexcept>
 
 #include "runtime/kernel_files.h"
 
@@ -16,6 +17,8 @@ namespace pyplex::detail {
 namespace {
 
 constexpr std::uint64_t kMiB = 1 << 20;
+/// The first interpreter also pays for what the process loads once, so a second one decides.
+constexpr std::size_t kMostSamples = 2;
 
 std::uint64_t countMappings() {
   const auto close = [](std::FILE* file) { std::fclose(file); };
@@ -75,9 +78,9 @@ Resources growth(const Resources& before, const Resources& after) {
 }
 
 Resources typicalInterpreter(bool withTorch, std::size_t computeThreads) {
-  if (!withTorch) return {.mappings = 40, .threads = 1, .memory = 8 * kMiB};
+  if (!withTorch) return {.mappings = 10, .threads = 1, .memory = 4 * kMiB};
   // A thread's stack and its guard are two mappings.
-  return {.mappings = 600 + 2 * computeThreads, .threads = computeThreads, .memory = 150 * kMiB};
+  return {.mappings = 470 + 2 * computeThreads, .threads = computeThreads, .memory = 150 * kMiB};
 }
 
 std::size_t Limit::fits(const Resources& each) const {
@@ -140,6 +143,37 @@ std::string remediesFor(const std::vector<Limit>& limits, const Resources& each,
     text += limit.remedy(each, count);
   }
   return text;
+}
+
+RoomCheck::RoomCheck(std::size_t count, std::size_t computeThreads)
+    : count_(count), computeThreads_(computeThreads) {
+  if (count <= kMostSamples) return;
+  limits_ = currentLimits();
+  // About one with torch, transformers and the scientific libraries.
+  const Resources large{
+      .mappings = 2500, .threads = 4 * computeThreads, .descriptors = 16, .memory = 500 * kMiB};
+  wantsSample_ = interpretersThatFit(limits_, large) < count;
+  if (wantsSample_) before_ = resourcesInUse();
+}
+
+void RoomCheck::measure() {
+  const Resources now = resourcesInUse();
+  Resources each = growth(before_, now);
+  before_ = now;
+  // OpenMP starts its team at the first call.
+  each.threads = std::max<std::uint64_t>(each.threads, computeThreads_);
+  const std::vector<Limit> limits = currentLimits();
+  const std::size_t rest = count_ - ++started_;
+  const std::size_t room = interpretersThatFit(limits, each);
+  wantsSample_ = room < rest;
+  if (!wantsSample_ || started_ < kMostSamples) return;
+  throw std::runtime_error("there is room for about " + std::to_string(started_ + room) +
+                           " of the " + std::to_string(count_) + " interpreters. " +
+                           remediesFor(limits, each, rest));
+}
+
+std::string RoomCheck::remediesWithTorch() const {
+  return remediesFor(limits_, typicalInterpreter(true, computeThreads_), count_);
 }
 
 }  // namespace pyplex::detail

@@ -49,4 +49,26 @@ std::size_t interpretersThatFit(const std::vector<Limit>& limits, const Resource
 /// The remedy for each limit that has no room for `count` more. Empty if they fit.
 std::string remediesFor(const std::vector<Limit>& limits, const Resources& each, std::size_t count);
 
+/// Finds out whether many interpreters fit before they are all started. What one takes depends on
+/// its imports, so when a limit is near, the first starts alone and is measured.
+class RoomCheck {
+ public:
+  RoomCheck(std::size_t count, std::size_t computeThreads);
+
+  /// Whether the next interpreter should start alone, and be followed by a call of measure().
+  bool wantsSample() const { return wantsSample_; }
+  /// Throws std::runtime_error, with the remedy, if the rest cannot fit.
+  void measure();
+  /// What to change if they are all to import torch later. Empty if nothing.
+  std::string remediesWithTorch() const;
+
+ private:
+  const std::size_t count_;
+  const std::size_t computeThreads_;
+  std::vector<Limit> limits_;
+  Resources before_;
+  std::size_t started_ = 0;
+  bool wantsSample_ = false;
+};
+
 }  // namespace pyplex::detail
