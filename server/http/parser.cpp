@@ -84,9 +84,9 @@ class RequestParser::State final : public http::basic_parser<true> {
         throw Refusal("cannot meet Expect: " + inQuotes(value), Status::ExpectationFailed);
       }
     } else if (equalsIgnoringCase(view(name), "Inference-Header-Content-Length")) {
-      const char* last = value.data() + value.size();
-      const auto [end, error] = std::from_chars(value.data(), last, request.jsonLength.emplace());
-      if (error != std::errc() || end != last) {
+      const auto [end, error] =
+          std::from_chars(text.begin(), text.end(), request.jsonLength.emplace());
+      if (error != std::errc() || end != text.end()) {
         throw Refusal("Inference-Header-Content-Length must be a count, not " + inQuotes(value));
       }
     }

@@ -55,7 +55,7 @@ def test_a_model_cannot_end_the_server_by_accident(server):
     assert server.get("/v2/health/ready").status == 200
 
 
-def test_loading_and_requests_have_separate_deadlines(files, tmp_path, background):
+def test_loading_and_requests_have_separate_deadlines(files, tmp_path):
     loading, never = Gate(tmp_path / "loading"), Gate(tmp_path / "never")
     place(files / "slow.pt", tmp_path / "slow.pt", request_timeout=PATIENCE)
     place(files / "methods.pt", tmp_path / "wait.pt", method="wait")
