@@ -23,10 +23,8 @@ from outside import (
 def test_the_tree_has_every_bridge_and_no_test_program(prefix):
     bridges = {path.name for path in prefix.glob("lib*/**/pyplex/bridge-*.so")}
     assert f"bridge-cp3{sys.version_info.minor}.so" in bridges
-    built = re.findall(
-        r"^lib/pyplex/(bridge-\w+\.so):", run("ninja", "-C", BUILD, "-t", "targets", "all"), re.M
-    )
-    assert bridges == set(built)
+    targets = (BUILD / "CMakeFiles/TargetDirectories.txt").read_text()
+    assert bridges == {f"bridge-{abi}.so" for abi in re.findall(r"bridge_(cp\w+)\.dir", targets)}
     assert [path for path in prefix.glob("bin/*") if "test" in path.name] == []
 
 
@@ -34,7 +32,7 @@ def test_nothing_points_back_to_the_checkout_or_the_first_place(prefix):
     for path in prefix.rglob("*"):
         if path.suffix in (".cmake", ".pc"):
             text = path.read_text()
-        elif ".so" in path.suffixes or path.parent.name == "bin":
+        elif path.is_file() and path.read_bytes().startswith(b"\x7fELF"):
             text = run("readelf", "--dynamic", path)
         else:
             continue
