@@ -15,7 +15,7 @@
 namespace pyplex::server {
 namespace {
 
-constexpr std::array<std::string_view, 3> kNames{"zstd", "gzip", "deflate"};
+constexpr std::array<std::string_view, 3> kNames{"gzip", "deflate", "zstd"};
 constexpr std::size_t kStep = 65536;
 // Added to zlib's window size, these ask for a gzip wrapper, and for either kind of wrapper.
 constexpr int kGzipWrapper = 16;

@@ -9,12 +9,14 @@
 
 namespace pyplex::server {
 
-enum class Coding { Zstd, Gzip, Deflate };
+/// In order of preference. zstd is quickest, but tritonclient's asyncio client cannot decode it,
+/// though aiohttp offers it on that client's behalf.
+enum class Coding { Gzip, Deflate, Zstd };
 
 /// Undoes the request's Content-Encoding. Throws Refusal, at the latest when `limit` is passed.
 void decompress(Request& request, std::size_t limit);
 
-/// The quickest of our codings that an Accept-Encoding header allows.
+/// The first of our codings that an Accept-Encoding header allows.
 std::optional<Coding> chooseCoding(std::string_view acceptEncoding);
 
 void compress(Response& response, Coding coding);

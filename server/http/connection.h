@@ -138,8 +138,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void parse() {
-    // The whole head has one time limit, and a body has one for each read.
-    if (phase_ == Phase::Idle) enter(Phase::Head);
+    if (phase_ == Phase::Idle) {
+      // Some clients follow a body with a line end, which begins no request.
+      while (begin_ < end_ && (input_[begin_] == '\r' || input_[begin_] == '\n')) ++begin_;
+      if (begin_ == end_) return read();
+      // The whole head has one time limit, and a body has one for each read.
+      enter(Phase::Head);
+    }
     const bool inHead = phase_ == Phase::Head;
     if (inHead) {
       feedUntil(&RequestParser::hasHead);

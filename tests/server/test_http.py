@@ -69,8 +69,8 @@ def test_a_coding_that_is_unknown_or_not_declared(server):
 @pytest.mark.parametrize(
     ("accepted", "coding"),
     [
-        ("gzip, zstd", "zstd"),
-        ("zstd;q=0, gzip;q=0.5", "gzip"),
+        ("zstd, deflate, gzip", "gzip"),
+        ("gzip;q=0, zstd;q=0.5", "zstd"),
         ("deflate", "deflate"),
         ("br", None),
     ],
@@ -194,6 +194,17 @@ def test_idle_and_stalled_connections_are_closed(guarded):
         assert idle.recv(1) == b""
         for stream in (in_head, in_body):
             assert "did not arrive" in read_reply(stream).error(408)
+
+
+def test_a_line_end_after_a_body_leaves_the_connection_idle(guarded):
+    message = head("Content-Length: 2", start="GET /v2/health/live HTTP/1.1") + b"{}"
+    with guarded.socket() as at_once, guarded.socket() as later:
+        at_once.sendall(message + b"\r\n")
+        later.sendall(message)
+        assert read_reply(later).status == 200
+        later.sendall(b"\r\n")
+        assert at_once.makefile("rb").read().endswith(b'{"live":true}')
+        assert later.recv(1) == b""
 
 
 @pytest.mark.parametrize(
