@@ -20,6 +20,8 @@ spec:
         - --model={{.Name}}=/mnt/models
         # One for each core below.
         - --interpreters=2
+        # With no CPU limit, the default would share out all of the node's cores.
+        - --compute-threads=1
         # Together these stay within Kubernetes' default grace period of 30 s.
         - --drain-delay=5
         - --drain-timeout=20
