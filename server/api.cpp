@@ -154,10 +154,9 @@ Response Api::postToRepository(const Route& route, Request& request) const {
 }
 
 Response Api::live() const {
-  const std::vector<Environment*> all = parts_.environments.all();
-  const bool isLost = std::any_of(all.begin(), all.end(), [](auto* one) { return one->isLost(); });
+  const bool isLost = parts_.environments.isAnyLost();
   return verdict(JsonWriter().beginObject(), "live",
-                 isLost ? "every interpreter is stuck, and no more may be replaced" : "");
+                 isLost ? "every interpreter is stuck, and none can be replaced" : "");
 }
 
 Response Api::ready() const {

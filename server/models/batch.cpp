@@ -87,10 +87,25 @@ Call join(const std::vector<const Call*>& calls) {
   return joined;
 }
 
-bool hasRows(const Outputs& outputs, std::size_t rows) {
-  return std::all_of(outputs.begin(), outputs.end(), [rows](const NamedTensor& output) {
-    return !output.shape.empty() && output.shape[0] == static_cast<std::int64_t>(rows);
-  });
+void RowEvidence::note(const Outputs& outputs, std::size_t rows, bool isJoined) {
+  // After the proof, one client's odd request does not end batching for all.
+  if (state_ == State::Refuted || (state_ == State::Proven && !isJoined)) return;
+  decltype(namesAndRanks_) found;
+  bool hasRows = true;
+  for (const NamedTensor& output : outputs) {
+    found.emplace_back(output.name, output.shape.size());
+    hasRows = hasRows && !output.shape.empty() && std::cmp_equal(output.shape[0], rows);
+  }
+  if (state_ == State::None) {
+    if (!hasRows) return;
+    namesAndRanks_ = std::move(found);
+    firstRows_ = rows;
+    state_ = State::OneSize;
+  } else if (!hasRows || found != namesAndRanks_) {
+    state_ = State::Refuted;
+  } else if (rows != firstRows_) {
+    state_ = State::Proven;
+  }
 }
 
 Outputs sliceRows(const Outputs& outputs, std::size_t first, std::size_t count) {

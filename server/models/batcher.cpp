@@ -6,12 +6,15 @@
 #include <condition_variable>
 #include <list>
 #include <mutex>
+#include <utility>
 
 #include "server/models/batch.h"
 #include "server/support/time.h"
 
 namespace pyplex::server {
 namespace {
+
+using Evidence = RowEvidence::State;
 
 struct Member {
   Call call;
@@ -33,8 +36,12 @@ class Batcher::State : public std::enable_shared_from_this<State> {
   State(BatchingConfig config, Target target) : config_(config), target_(std::move(target)) {}
 
   void submit(Member member) {
-    if (member.rows == 0 || member.rows >= config_.maxSize) return runAlone(member);
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    if (member.rows == 0 || member.rows >= config_.maxSize || evidence_.state() == Evidence::None ||
+        evidence_.state() == Evidence::Refuted) {
+      lock.unlock();
+      return runAlone(member);
+    }
     auto batch = std::find_if(waiting_.begin(), waiting_.end(), [&](const Batch& open) {
       return open.rows + member.rows <= config_.maxSize &&
              canJoin(open.members.front().call, member.call);
@@ -99,8 +106,30 @@ class Batcher::State : public std::enable_shared_from_this<State> {
   }
 
  private:
-  void runAlone(Member& member) const {
-    target_.run(std::move(member.call), member.deadline, std::move(member.done));
+  void runAlone(Member& member) {
+    target_.run(std::move(member.call), member.deadline,
+                [self = shared_from_this(), rows = member.rows, done = std::move(member.done)](
+                    Outputs outputs, const std::exception_ptr& error) {
+                  if (!error && rows > 0) self->weigh(outputs, rows, false);
+                  done(std::move(outputs), error);
+                });
+  }
+
+  /// Adds a result to the evidence, and returns whether a batch's outputs may be parted.
+  bool weigh(const Outputs& outputs, std::size_t rows, bool isJoined) {
+    const std::lock_guard lock(mutex_);
+    const Evidence before = evidence_.state();
+    try {
+      evidence_.note(outputs, rows, isJoined);
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
+    const Evidence now = evidence_.state();
+    if (now == Evidence::Refuted && before != now) target_.reportUnparted(true);
+    if (now == Evidence::None && !std::exchange(hasReportedDelay_, true)) {
+      target_.reportUnparted(false);
+    }
+    return now == Evidence::Proven;
   }
 
   void launch(Batch& leaving) {
@@ -130,9 +159,10 @@ class Batcher::State : public std::enable_shared_from_this<State> {
       --running_;
       if (!waiting_.empty()) changed_.notify_one();
     }
-    if (batch.members.size() == 1) return batch.members.front().done(std::move(outputs), error);
-    if (error || !hasRows(outputs, batch.rows)) {
-      if (!error) target_.reportUnparted();
+    const bool isJoined = batch.members.size() > 1;
+    const bool canPart = !error && weigh(outputs, batch.rows, isJoined);
+    if (!isJoined) return batch.members.front().done(std::move(outputs), error);
+    if (!canPart) {
       for (Member& member : batch.members) runAlone(member);
       return;
     }
@@ -157,6 +187,8 @@ class Batcher::State : public std::enable_shared_from_this<State> {
   /// The oldest first.
   std::list<Batch> waiting_;
   std::size_t running_ = 0;
+  RowEvidence evidence_;
+  bool hasReportedDelay_ = false;
   bool stopping_ = false;
 };
 

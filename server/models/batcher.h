@@ -14,7 +14,9 @@ namespace pyplex::server {
 
 /// Gathers one model's calls into batches. A batch leaves when it is full or has waited long
 /// enough, and goes on growing while earlier ones keep all the interpreters busy. If a batch
-/// fails, each of its calls runs again alone. Any thread may use or destroy it.
+/// fails, each of its calls runs again alone. Calls also run alone until a result has shown a row
+/// for each row of its inputs, and for good once a batch's has not. Any thread may use or destroy
+/// it.
 class Batcher {
  public:
   struct Target {
@@ -22,8 +24,8 @@ class Batcher {
     std::function<void(Call, Clock::time_point deadline, Done)> run;
     /// Told the rows in each batch that leaves.
     std::function<void(std::size_t rows)> observe;
-    /// Told of a batch whose outputs cannot be parted.
-    std::function<void()> reportUnparted;
+    /// Told that outputs cannot be parted: once if that delays batching, and once if it ends it.
+    std::function<void(bool isFinal)> reportUnparted;
     /// How many batches can run at once.
     std::size_t concurrency;
   };

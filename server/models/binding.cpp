@@ -1,6 +1,8 @@
 #include "server/models/binding.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstdint>
 #include <type_traits>
 
 #include "server/protocol/request.h"
@@ -43,22 +45,54 @@ Value::Items stringsOf(NamedTensor& input, const Parameter& parameter) {
   return items;
 }
 
-Value::Items numbersOf(const NamedTensor& input) {
+/// A number as Python's int, float or bool. Empty if it is no whole INT64, or is not 0 or 1.
+template <typename T>
+std::optional<Value> converted(T number, std::string_view leaf) {
+  if constexpr (!std::is_arithmetic_v<T>) {
+    return converted(static_cast<float>(number), leaf);
+  } else {
+    const auto real = static_cast<double>(number);
+    if (leaf == "float") return Value(real);
+    if (leaf == "bool") {
+      if (real != 0 && real != 1) return std::nullopt;
+      return Value(real == 1);
+    }
+    if constexpr (std::is_floating_point_v<T>) {
+      if (real != std::trunc(real) || real < -0x1p63 || real >= 0x1p63) return std::nullopt;
+    } else if constexpr (std::is_same_v<T, std::uint64_t>) {
+      if (number > INT64_MAX) return std::nullopt;
+    }
+    return Value(static_cast<std::int64_t>(number));
+  }
+}
+
+Value::Items numbersOf(const NamedTensor& input, const Parameter& parameter) {
   Value::Items items;
   withElementType(*input.datatype, [&]<typename T>(T) {
     const auto* elements = static_cast<const T*>(input.tensor.data());
     for (std::size_t i = 0; i < input.count(); ++i) {
-      if constexpr (std::is_same_v<T, std::uint64_t>) {
-        if (elements[i] > INT64_MAX) throw Refusal(inQuotes(input.name) + " is beyond INT64");
+      std::optional<Value> item = converted(elements[i], parameter.leaf);
+      if (!item) {
+        refuseFor(parameter, input,
+                  (parameter.leaf == "bool" ? "is not 0 or 1" : "is not a whole INT64") +
+                      (" at element " + std::to_string(i)));
       }
-      if constexpr (std::is_arithmetic_v<T>) {
-        items.emplace_back(elements[i]);
-      } else {
-        items.emplace_back(static_cast<float>(elements[i]));
-      }
+      items.push_back(std::move(*item));
     }
   });
   return items;
+}
+
+template <typename Named>
+std::vector<std::string> namesOf(const std::vector<Named>& all) {
+  std::vector<std::string> names;
+  names.reserve(all.size());
+  for (const Named& one : all) names.push_back(one.name);
+  return names;
+}
+
+[[noreturn]] void refuseMissing(const std::string& name, const std::string& hint = {}) {
+  throw Refusal("input " + inQuotes(name) + " is missing" + hint);
 }
 
 Value nested(const Shape& shape, std::size_t depth, Value::Items::iterator& next) {
@@ -87,19 +121,12 @@ Value toArgument(NamedTensor& input, const Parameter& parameter = {}) {
     // The limit on strings is one on Python objects.
     countElements({{}, std::nullopt, shape}, "input " + inQuotes(input.name));
   }
-  Value::Items items = input.datatype ? numbersOf(input) : stringsOf(input, parameter);
+  Value::Items items = input.datatype ? numbersOf(input, parameter) : stringsOf(input, parameter);
   auto next = items.begin();
   return nested(shape, 0, next);
 }
 
 }  // namespace
-
-struct Binder::Matches {
-  /// For each parameter, or null.
-  std::vector<NamedTensor*> inputs;
-  std::vector<NamedTensor*> moreArgs{};
-  std::vector<NamedTensor*> moreKwargs{};
-};
 
 Binder::Binder(const Value& description, std::vector<TensorSpec> signature)
     : signature_(std::move(signature)) {
@@ -115,58 +142,54 @@ Binder::Binder(const Value& description, std::vector<TensorSpec> signature)
     parameter.takesPosition = kind != "KEYWORD_ONLY";
     parameter.takesKeyword = kind != "POSITIONAL_ONLY";
   }
+  signatureMatches_ = match(namesOf(signature_));
 }
 
 std::string Binder::parameterNames() const {
-  std::vector<std::string> names;
-  for (const Parameter& parameter : parameters_) names.push_back(parameter.name);
-  return ". The model's inputs: " + listed(names);
+  return ". The model's inputs: " + listed(namesOf(parameters_));
 }
 
-std::vector<NamedTensor> Binder::inSignatureOrder(std::vector<NamedTensor> inputs) const {
-  for (const NamedTensor& input : inputs) {
+std::vector<NamedTensor*> Binder::inSignatureOrder(std::vector<NamedTensor>& inputs) const {
+  std::vector<NamedTensor*> ordered(signature_.size());
+  for (NamedTensor& input : inputs) {
     const auto isIt = [&](const TensorSpec& spec) { return spec.name == input.name; };
-    if (std::any_of(signature_.begin(), signature_.end(), isIt)) continue;
-    std::vector<std::string> names;
-    for (const TensorSpec& spec : signature_) names.push_back(spec.name);
-    throw Refusal("input " + inQuotes(input.name) + " is not one of the model's: " + listed(names));
-  }
-  std::vector<NamedTensor> ordered;
-  for (const TensorSpec& spec : signature_) {
-    const auto found = std::find_if(inputs.begin(), inputs.end(), [&](const NamedTensor& input) {
-      return input.name == spec.name;
-    });
-    if (found == inputs.end()) {
-      if (spec.isOptional) continue;
-      throw Refusal("input " + inQuotes(spec.name) + " is missing");
+    const auto spec = std::find_if(signature_.begin(), signature_.end(), isIt);
+    if (spec == signature_.end()) {
+      throw Refusal("input " + inQuotes(input.name) +
+                    " is not one of the model's: " + listed(namesOf(signature_)));
     }
-    if (const std::string fault = spec.mismatch(*found); !fault.empty()) {
+    ordered[spec - signature_.begin()] = &input;
+  }
+  for (std::size_t i = 0; i < ordered.size(); ++i) {
+    const TensorSpec& spec = signature_[i];
+    if (ordered[i] == nullptr) {
+      if (!spec.isOptional) refuseMissing(spec.name);
+    } else if (const std::string fault = spec.mismatch(*ordered[i]); !fault.empty()) {
       throw Refusal("input " + inQuotes(spec.name) + " " + fault);
     }
-    ordered.push_back(std::move(*found));
-    inputs.erase(found);
   }
   return ordered;
 }
 
-Binder::Matches Binder::match(std::vector<NamedTensor>& inputs) const {
-  Matches matches{std::vector<NamedTensor*>(parameters_.size())};
-  std::vector<NamedTensor*> unmatched;
-  for (NamedTensor& input : inputs) {
+Binder::Matches Binder::match(const std::vector<std::string>& names) const {
+  Matches matches;
+  matches.inputs.resize(parameters_.size());
+  std::vector<std::size_t> unmatched;
+  for (std::size_t input = 0; input < names.size(); ++input) {
     const auto found = std::find_if(parameters_.begin(), parameters_.end(),
-                                    [&](const Parameter& one) { return one.name == input.name; });
+                                    [&](const Parameter& one) { return one.name == names[input]; });
     if (found == parameters_.end()) {
-      unmatched.push_back(&input);
+      unmatched.push_back(input);
     } else {
-      matches.inputs[found - parameters_.begin()] = &input;
+      matches.inputs[found - parameters_.begin()] = input;
     }
   }
   // Among names that match, one that does not is likelier a slip than meant for the next option.
-  const bool usesNames = unmatched.size() < inputs.size();
+  const bool usesNames = unmatched.size() < names.size();
   std::size_t next = 0;
-  for (NamedTensor* input : unmatched) {
+  for (const std::size_t input : unmatched) {
     while (next < parameters_.size() &&
-           (matches.inputs[next] != nullptr || (usesNames && parameters_[next].hasDefault))) {
+           (matches.inputs[next] || (usesNames && parameters_[next].hasDefault))) {
       ++next;
     }
     if (next < parameters_.size()) {
@@ -176,42 +199,54 @@ Binder::Matches Binder::match(std::vector<NamedTensor>& inputs) const {
     } else if (takesMoreArgs_) {
       matches.moreArgs.push_back(input);
     } else {
-      throw Refusal("the model has no place for input " + inQuotes(input->name) + parameterNames());
+      throw Refusal("the model has no place for input " + inQuotes(names[input]) +
+                    parameterNames());
     }
   }
   return matches;
 }
 
-Call Binder::bind(std::vector<NamedTensor> inputs) const {
-  if (!signature_.empty()) inputs = inSignatureOrder(std::move(inputs));
-  const Matches matches = match(inputs);
+Call Binder::place(const std::vector<NamedTensor*>& inputs, const Matches& matches) const {
   Call call;
-  const Parameter* skipped = nullptr;
-  const auto needPosition = [&] {
-    if (skipped != nullptr) throw Refusal("input " + inQuotes(skipped->name) + " is missing");
+  // The first position that is left empty, after which nothing can go by position.
+  const std::string* skipped = nullptr;
+  const auto addByPosition = [&](NamedTensor& input, const Parameter& parameter) {
+    if (skipped != nullptr) refuseMissing(*skipped);
+    call.args.push_back(toArgument(input, parameter));
   };
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     const Parameter& parameter = parameters_[i];
-    if (matches.inputs[i] == nullptr) {
-      if (!parameter.hasDefault) {
-        throw Refusal("input " + inQuotes(parameter.name) + " is missing" + parameterNames());
-      }
-      if (skipped == nullptr && parameter.takesPosition) skipped = &parameter;
+    const std::optional<std::size_t> index = matches.inputs[i];
+    if (!index || inputs[*index] == nullptr) {
+      const std::string& name = index ? signature_[*index].name : parameter.name;
+      if (!parameter.hasDefault) refuseMissing(name, parameterNames());
+      if (skipped == nullptr && parameter.takesPosition) skipped = &name;
     } else if (!parameter.takesKeyword || (parameter.takesPosition && skipped == nullptr)) {
-      needPosition();
-      call.args.push_back(toArgument(*matches.inputs[i], parameter));
+      addByPosition(*inputs[*index], parameter);
     } else {
-      call.kwargs.emplace_back(parameter.name, toArgument(*matches.inputs[i], parameter));
+      call.kwargs.emplace_back(parameter.name, toArgument(*inputs[*index], parameter));
     }
   }
-  for (NamedTensor* input : matches.moreArgs) {
-    needPosition();
-    call.args.push_back(toArgument(*input));
+  for (const std::size_t index : matches.moreArgs) {
+    if (inputs[index] != nullptr) {
+      addByPosition(*inputs[index], {});
+    } else if (skipped == nullptr) {
+      skipped = &signature_[index].name;
+    }
   }
-  for (NamedTensor* input : matches.moreKwargs) {
-    call.kwargs.emplace_back(input->name, toArgument(*input));
+  for (const std::size_t index : matches.moreKwargs) {
+    if (NamedTensor* input = inputs[index])
+      call.kwargs.emplace_back(input->name, toArgument(*input));
   }
   return call;
+}
+
+Call Binder::bind(std::vector<NamedTensor> inputs) const {
+  if (!signature_.empty()) return place(inSignatureOrder(inputs), signatureMatches_);
+  std::vector<NamedTensor*> given;
+  given.reserve(inputs.size());
+  for (NamedTensor& input : inputs) given.push_back(&input);
+  return place(given, match(namesOf(inputs)));
 }
 
 }  // namespace pyplex::server

@@ -3,6 +3,8 @@
 
 #include <pyplex/value.h>
 
+#include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,6 +33,7 @@ class Binder {
 
   Binder() = default;
   /// `description` is the list of parameters from Served.describe. `signature` may be empty.
+  /// Throws Refusal if the model has no place for one of its inputs.
   Binder(const Value& description, std::vector<TensorSpec> signature);
 
   const std::vector<Parameter>& parameters() const noexcept { return parameters_; }
@@ -39,13 +42,24 @@ class Binder {
   Call bind(std::vector<NamedTensor> inputs) const;
 
  private:
-  struct Matches;
-  std::vector<NamedTensor> inSignatureOrder(std::vector<NamedTensor> inputs) const;
-  Matches match(std::vector<NamedTensor>& inputs) const;
+  /// Where inputs go, as their positions in a list of names.
+  struct Matches {
+    /// For each parameter.
+    std::vector<std::optional<std::size_t>> inputs{};
+    std::vector<std::size_t> moreArgs{};
+    std::vector<std::size_t> moreKwargs{};
+  };
+
+  /// One for each input of the signature, and null for one that is left out.
+  std::vector<NamedTensor*> inSignatureOrder(std::vector<NamedTensor>& inputs) const;
+  Matches match(const std::vector<std::string>& names) const;
+  Call place(const std::vector<NamedTensor*>& inputs, const Matches& matches) const;
   std::string parameterNames() const;
 
   std::vector<Parameter> parameters_;
   std::vector<TensorSpec> signature_;
+  /// Of the whole signature, so that an input's place does not depend on which others come.
+  Matches signatureMatches_;
   bool takesMoreArgs_ = false;
   bool takesMoreKwargs_ = false;
 };

@@ -59,9 +59,11 @@ bool Environment::canServe() const {
                      [](const Interpreter& interpreter) { return !interpreter.isStuck(); });
 }
 
-bool Environment::isLost() const {
-  return replacements_ >= options_.maxReplacements && !isReplacing_ && !canServe();
+bool Environment::canReplace() const {
+  return replacements_ < options_.maxReplacements || replacementDue_.load() != kNever;
 }
+
+bool Environment::isReplacementOverdue() const { return Clock::now() > replacementDue_.load(); }
 
 void Environment::replaceStuck() {
   for (const Interpreter& interpreter : manager_.allInstances()) {
@@ -74,7 +76,7 @@ void Environment::replaceStuck() {
     if (secondsSince(since) < options_.replaceAfter || replacements_ >= options_.maxReplacements) {
       continue;
     }
-    isReplacing_ = true;
+    replacementDue_ = Clock::now() + fromSeconds(options_.loadTimeout);
     const auto left = static_cast<std::int64_t>(options_.maxReplacements - ++replacements_);
     try {
       manager_.replace(index);
@@ -85,7 +87,7 @@ void Environment::replaceStuck() {
     } catch (const std::exception& error) {
       log(LogLevel::Error, "replacement_failed", {{"python", python()}, {"error", error.what()}});
     }
-    isReplacing_ = false;
+    replacementDue_ = kNever;
     stuckSince_.erase(index);
   }
 }
@@ -116,6 +118,17 @@ std::vector<Environment*> Environments::all() const {
   std::vector<Environment*> all;
   for (const auto& environment : environments_) all.push_back(environment.get());
   return all;
+}
+
+bool Environments::isAnyLost() const {
+  const std::vector<Environment*> every = all();
+  // One thread replaces for all of them, so a replacement that hangs holds up every other.
+  const bool isHeldUp = std::any_of(every.begin(), every.end(), [](const Environment* one) {
+    return one->isReplacementOverdue();
+  });
+  return std::any_of(every.begin(), every.end(), [&](const Environment* one) {
+    return (isHeldUp || !one->canReplace()) && !one->canServe();
+  });
 }
 
 }  // namespace pyplex::server

@@ -37,16 +37,20 @@ class Environment {
 
   /// Whether any interpreter is not stuck.
   bool canServe() const;
-  /// Whether it cannot serve, and may replace no more interpreters.
-  bool isLost() const;
+  /// Whether it is replacing an interpreter, or may replace another.
+  bool canReplace() const;
+  /// Whether a replacement has been starting for longer than the load timeout.
+  bool isReplacementOverdue() const;
   /// Replaces those that have been stuck for long enough. One thread calls it, now and then.
   void replaceStuck();
 
  private:
+  static constexpr Clock::time_point kNever = Clock::time_point::max();
+
   const ServerOptions& options_;
   std::atomic<std::size_t> admitted_{0};
   std::atomic<std::size_t> replacements_{0};
-  std::atomic<bool> isReplacing_{false};
+  std::atomic<Clock::time_point> replacementDue_{kNever};
   std::map<std::size_t, Clock::time_point> stuckSince_;
   InterpreterManager manager_;
 };
@@ -60,6 +64,8 @@ class Environments {
   Environment& get(const std::string& python);
   /// Any thread may call it.
   std::vector<Environment*> all() const;
+  /// Whether one cannot serve, and no replacement will mend that. Any thread may call it.
+  bool isAnyLost() const;
 
  private:
   const ServerOptions& options_;

@@ -32,6 +32,11 @@ bool isPresent(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
+/// A virtual environment, or one of conda's.
+bool isEnvironment(const fs::path& path) {
+  return isPresent(path / "pyvenv.cfg") || isPresent(path / "conda-meta");
+}
+
 /// Leaves out hidden entries, such as the partial files of rsync and of editors.
 std::vector<fs::path> entriesOf(const fs::path& folder) {
   std::error_code error;
@@ -97,6 +102,24 @@ std::string stampOf(const fs::path& path) {
   return stamp;
 }
 
+/// For an unzipped model it covers all that is inside, with hidden entries such as .data.
+std::string deepStampOf(const fs::path& model) {
+  if (!isFolder(model)) return stampOf(model);
+  // A sum does not depend on the order of the entries.
+  std::size_t sum = 0;
+  std::error_code error;
+  for (fs::recursive_directory_iterator at(model, fs::directory_options::skip_permission_denied,
+                                           error);
+       !error && at != end(at); at.increment(error)) {
+    if (isEnvironment(at->path())) {
+      at.disable_recursion_pending();
+    } else {
+      sum += std::hash<std::string>()(stampOf(at->path()) + at->path().native());
+    }
+  }
+  return stampOf(model) + std::to_string(sum) + ' ';
+}
+
 void checkInside(const fs::path& path, const std::string& boundary) {
   if (boundary.empty() || path.empty()) return;
   const fs::path within = fs::weakly_canonical(path).lexically_relative(fs::canonical(boundary));
@@ -117,7 +140,7 @@ VersionFiles filesOf(std::uint64_t version, const fs::path& place, const ModelSo
   }
   checkInside(model, source.boundary);
   checkInside(config, source.boundary);
-  return {std::to_string(version), model, config, stampOf(model) + stampOf(config)};
+  return {std::to_string(version), model, config, deepStampOf(model) + stampOf(config)};
 }
 
 std::string readText(const std::string& path) {
@@ -144,7 +167,8 @@ std::map<std::string, ModelSource> scanRepository(const std::string& folder) {
   std::map<std::string, ModelSource> sources;
   for (const fs::path& entry : entriesOf(folder)) {
     const std::string name = isFolder(entry) ? entry.filename().native() : modelStem(entry);
-    if (!isModelName(name) || name == "lost+found" || name == "__pycache__" || name == "__MACOSX") {
+    if (!isModelName(name) || name == "lost+found" || name == "__pycache__" || name == "__MACOSX" ||
+        isEnvironment(entry)) {
       continue;
     }
     sources[name].paths.push_back(entry);
@@ -172,8 +196,12 @@ ModelConfig readConfig(const VersionFiles& files) {
   if (files.config.empty()) return {};
   try {
     ModelConfig config = parseConfig(readText(files.config));
-    if (config.python.find('/') != std::string::npos) {
-      config.python = (fs::absolute(files.config).parent_path() / config.python).lexically_normal();
+    if (config.python.empty()) return config;
+    const fs::path beside = fs::absolute(files.config).parent_path() / config.python;
+    // A bare name that is no Python here is one to look for on PATH.
+    if (config.python.find('/') != std::string::npos ||
+        isPresent(isFolder(beside) ? beside / "bin" : beside)) {
+      config.python = beside.lexically_normal();
     }
     return config;
   } catch (const Refusal& refusal) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <future>
+#include <thread>
 
 #include "server/support/log.h"
 #include "server/support/time.h"
@@ -46,6 +47,65 @@ std::vector<TensorSpec> specsOf(const std::vector<NamedTensor>& tensors) {
   return specs;
 }
 
+/// What loads and warms a replica. It is apart from the Model, since a thread that is stuck in it
+/// may outlive that.
+struct Preparation {
+  ReplicatedObj call;
+  Binder binder;
+  std::vector<std::vector<NamedTensor>> warmUps;
+  std::vector<TensorSpec> outputs;
+  CallOptions options;
+};
+
+/// What the first warm-up showed, if one ran.
+using Shown = std::optional<Model::Signature>;
+
+Shown prepareOn(const Interpreter& interpreter, const std::weak_ptr<const Preparation>& wanted) {
+  try {
+    const InterpreterSession session = interpreter.acquireSession();
+    const std::shared_ptr<const Preparation> plan = wanted.lock();
+    if (!plan) return std::nullopt;
+    plan->call.method("describe")({}, {}, plan->options);
+    Shown shown;
+    for (const std::vector<NamedTensor>& inputs : plan->warmUps) {
+      const Call call = plan->binder.bind(copyOf(inputs));
+      const Outputs outputs =
+          toOutputs(plan->call(call.args, call.kwargs, plan->options), plan->outputs);
+      if (!shown) shown = Model::Signature{specsOf(inputs), specsOf(outputs)};
+    }
+    return shown;
+  } catch (const ShutdownError&) {
+    // It has been replaced meanwhile.
+    return std::nullopt;
+  }
+}
+
+/// A preparation on a thread that nothing joins, since no deadline ends the wait for one
+/// interpreter, nor a call that is stuck in native code.
+class Preparing {
+ public:
+  Preparing(const Interpreter& interpreter, const std::weak_ptr<const Preparation>& plan)
+      : interpreter_(interpreter) {
+    std::packaged_task<Shown()> task([interpreter, plan] { return prepareOn(interpreter, plan); });
+    outcome_ = task.get_future();
+    std::thread(std::move(task)).detach();
+  }
+
+  /// Gives up on an interpreter that a request has left stuck. Throws DeadlineExceeded.
+  Shown await(Clock::time_point deadline) {
+    while (outcome_.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
+      const bool isStuck = interpreter_.isStuck();
+      if (Clock::now() >= deadline) throw DeadlineExceeded("an interpreter was not warm in time");
+      if (isStuck) return std::nullopt;
+    }
+    return outcome_.get();
+  }
+
+ private:
+  Interpreter interpreter_;
+  std::future<Shown> outcome_;
+};
+
 }  // namespace
 
 Model::Model(std::string name, VersionFiles files, ModelConfig config, const ServerOptions& options,
@@ -73,12 +133,13 @@ Model::Model(std::string name, VersionFiles files, ModelConfig config, const Ser
     run(std::move(call), deadline, std::move(done));
   };
   target.observe = [this](std::size_t rows) { metrics_.observeBatch(rows); };
-  target.reportUnparted = [this] {
-    if (hasReportedUnparted_.exchange(true)) return;
-    log(LogLevel::Warning, "batch_not_parted",
+  target.reportUnparted = [this](bool isFinal) {
+    log(LogLevel::Warning, isFinal ? "batching_turned_off" : "batching_delayed",
         {{"model", name_},
-         {"message",
-          "an output's first dimension is not the batch's, so requests run again alone"}});
+         {"message", isFinal ? "the outputs' names, ranks or first dimensions do not follow the "
+                               "batch, so requests run alone until the model is loaded again"
+                             : "an output's first dimension is not the request's, so requests "
+                               "run alone until one's is"}});
   };
   target.concurrency = environment_.manager().size();
   batcher_.emplace(*config_.batching, std::move(target));
@@ -92,7 +153,11 @@ void Model::load(bool sparesTraffic) {
   call_ = replicateServed(manager, package, config_).method("call");
 
   // One interpreter goes first, so that a load that hangs takes no other with it.
-  const Value description = call_.method("describe")({}, {}, options);
+  std::future<Value> described = call_.method("describe").callAsync({}, {}, options);
+  if (described.wait_until(*options.deadline) != std::future_status::ready) {
+    throw DeadlineExceeded("the first replica did not load in time");
+  }
+  const Value description = described.get();
   binder_ = Binder(description[0], config_.inputs);
   if (description[1].toBool()) {
     log(LogLevel::Warning, "model_in_training_mode",
@@ -100,34 +165,28 @@ void Model::load(bool sparesTraffic) {
          {"message", "its results will vary. Set \"eval\": true to prevent that"}});
   }
 
-  const std::vector<Interpreter> interpreters = manager.allInstances();
-  const std::size_t atOnce = sparesTraffic ? interpreters.size() / 2 : interpreters.size();
-  std::vector<std::future<void>> running;
-  for (const Interpreter& interpreter : interpreters) {
-    running.push_back(std::async(std::launch::async, [&] { prepareOn(interpreter, options); }));
-    if (running.size() < atOnce && interpreter != interpreters.back()) continue;
-    for (std::future<void>& outcome : running) outcome.get();
-    running.clear();
-  }
+  prepareAll(sparesTraffic, options);
 
-  // The pool repeats this for each interpreter that replaces a stuck one.
+  // The pool repeats this for each interpreter that replaces a stuck one. Now it runs in all at
+  // once, but each is warm already.
   if (config_.warmUps.empty()) return call_.preload(options);
   const Call last = binder_.bind(copyOf(config_.warmUps.back()));
   call_.warmUp(last.args, last.kwargs, options);
 }
 
-void Model::prepareOn(const Interpreter& interpreter, const CallOptions& options) {
-  if (interpreter.isStuck()) return;
-  try {
-    const InterpreterSession session = interpreter.acquireSession();
-    call_.method("describe")({}, {}, options);
-    for (const std::vector<NamedTensor>& inputs : config_.warmUps) {
-      const Call call = binder_.bind(copyOf(inputs));
-      learn(specsOf(inputs), toOutputs(call_(call.args, call.kwargs, options), config_.outputs));
+void Model::prepareAll(bool sparesTraffic, const CallOptions& options) {
+  const auto plan = std::make_shared<const Preparation>(
+      Preparation{call_, binder_, config_.warmUps, config_.outputs, options});
+  const std::vector<Interpreter> interpreters = environment_.manager().allInstances();
+  const std::size_t atOnce = sparesTraffic ? interpreters.size() / 2 : interpreters.size();
+  std::vector<Preparing> running;
+  for (const Interpreter& interpreter : interpreters) {
+    if (!interpreter.isStuck()) running.emplace_back(interpreter, plan);
+    if (running.size() < atOnce && interpreter != interpreters.back()) continue;
+    for (Preparing& preparing : running) {
+      if (Shown shown = preparing.await(*options.deadline)) learn(std::move(*shown));
     }
-  } catch (const ShutdownError&) {
-    // It has been replaced meanwhile.
-    return;
+    running.clear();
   }
 }
 
@@ -136,18 +195,18 @@ Model::Signature Model::signature() const {
   return signature_;
 }
 
-void Model::learn(std::vector<TensorSpec> inputs, const Outputs& outputs) {
+void Model::learn(Signature shown) {
   const std::lock_guard lock(mutex_);
   if (hasLearnt_.exchange(true)) return;
-  if (signature_.inputs.empty()) signature_.inputs = std::move(inputs);
-  if (signature_.outputs.empty()) signature_.outputs = specsOf(outputs);
+  if (signature_.inputs.empty()) signature_.inputs = std::move(shown.inputs);
+  if (signature_.outputs.empty()) signature_.outputs = std::move(shown.outputs);
 }
 
 void Model::infer(std::vector<NamedTensor> inputs, Clock::time_point deadline, Done done) {
   if (!hasLearnt_) {
     done = [this, specs = specsOf(inputs), next = std::move(done)](
                Outputs outputs, const std::exception_ptr& error) {
-      if (!error) learn(specs, outputs);
+      if (!error) learn({specs, specsOf(outputs)});
       next(std::move(outputs), error);
     };
   }

@@ -46,9 +46,9 @@ class Model {
 
  private:
   void load(bool sparesTraffic);
-  void prepareOn(const Interpreter& interpreter, const CallOptions& options);
+  void prepareAll(bool sparesTraffic, const CallOptions& options);
   void run(Call call, Clock::time_point deadline, Done done) const;
-  void learn(std::vector<TensorSpec> inputs, const Outputs& outputs);
+  void learn(Signature shown);
 
   const std::string name_;
   const VersionFiles files_;
@@ -60,7 +60,6 @@ class Model {
   Binder binder_;
 
   std::atomic<bool> hasLearnt_{false};
-  std::atomic<bool> hasReportedUnparted_{false};
   mutable std::mutex mutex_;
   Signature signature_;
   std::optional<Batcher> batcher_;

@@ -117,7 +117,15 @@ void Registry::load(const std::string& name) {
 }
 
 void Registry::refresh() {
-  for (const auto& [name, source] : sources()) {
+  const std::map<std::string, ModelSource> onDisk = sources();
+  {
+    // A model that neither serves nor has files must not keep the server unready.
+    const std::lock_guard lock(mutex_);
+    std::erase_if(entries_, [&](const auto& named) {
+      return named.second.versions.empty() && !onDisk.contains(named.first);
+    });
+  }
+  for (const auto& [name, source] : onDisk) {
     try {
       load(name, source, true);
     } catch (const Refusal&) {

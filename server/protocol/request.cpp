@@ -32,6 +32,18 @@ void checkRoomFor(const std::vector<Named>& others, const std::string& name, con
   }
 }
 
+/// The lists inside the outermost one, at every level. They cost memory even when they are empty.
+/// The product of the sizes must be known to be small.
+std::size_t listsIn(const Shape& shape) {
+  std::size_t lists = 0;
+  std::size_t atLevel = 1;
+  for (std::size_t i = 0; i + 1 < shape.size(); ++i) {
+    atLevel *= static_cast<std::size_t>(shape[i]);
+    lists += atLevel;
+  }
+  return lists;
+}
+
 class InputReader {
  public:
   InputReader(const Buffer& body, std::optional<std::size_t> jsonLength)
@@ -63,7 +75,8 @@ class InputReader {
     input.shape = readShape(requireMember(members, "shape", what), "the shape of " + what, 0);
     const std::size_t count = countElements(input, what);
     if (!input.datatype && (strings_ += std::max(count, listsIn(input.shape))) > kMaxStrings) {
-      throw Refusal("the request has more than " + std::to_string(kMaxStrings) + " BYTES elements");
+      throw Refusal("the request has more than " + std::to_string(kMaxStrings) +
+                    " BYTES elements, or lists of them");
     }
 
     const auto binarySize = findMember(parametersOf(members), "binary_data_size");
@@ -80,13 +93,6 @@ class InputReader {
     }
     readBinaryData(input, count, {body_.data() + offset_, size}, body_.owner());
     offset_ += size;
-  }
-
-  /// How many innermost lists the shape makes. They cost memory even when they are empty.
-  static std::size_t listsIn(const Shape& shape) {
-    std::size_t lists = 1;
-    for (std::size_t i = 0; i + 1 < shape.size() && shape[i] != 0; ++i) lists *= shape[i];
-    return lists;
   }
 
   const Buffer& body_;
@@ -146,6 +152,10 @@ std::size_t countElements(const NamedTensor& tensor, const std::string& what) {
                     std::to_string(limit) + " elements");
     }
     product *= static_cast<std::size_t>(std::max<std::int64_t>(size, 1));
+  }
+  if (!tensor.datatype && listsIn(tensor.shape) > limit) {
+    throw Refusal(what + " has the shape " + shapeText(tensor.shape) + ", beyond the limit of " +
+                  std::to_string(limit) + " lists");
   }
   return isEmpty ? 0 : product;
 }

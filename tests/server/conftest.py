@@ -8,7 +8,17 @@ import pytest
 import tritonclient.http
 from harness import PATIENCE, Server, place
 
-METHODS = ["echo", "arguments", "annotated", "result", "gap", "fail", "wait", "end_a_child"]
+METHODS = [
+    "echo",
+    "arguments",
+    "annotated",
+    "numbers",
+    "result",
+    "gap",
+    "fail",
+    "wait",
+    "end_a_child",
+]
 
 
 def pytest_configure(config):

@@ -61,6 +61,15 @@ class Methods(torch.nn.Module):
     def annotated(self, text: str, texts: list[str], blob: bytes, count: int = 1):
         return repr((text, texts, blob, count))
 
+    def numbers(self, count: int = 0, scale: float = 0.0, flag: bool = False):
+        return repr((count, scale, flag))
+
+    def cube(self, cells: list[list[list[int]]]):
+        return len(cells)
+
+    def spread(self, *inputs):
+        return inputs
+
     def result(self, kind: str):
         x = torch.arange(6.0).reshape(2, 3)
         return {
@@ -92,6 +101,13 @@ class Methods(torch.nn.Module):
 
     def shout(self, texts: list[str]):
         return {"loud": [text.upper() for text in texts], "batch": [len(texts)] * len(texts)}
+
+    def each_row(self, x):
+        return tuple(x)
+
+    def layers_first(self, x):
+        """Like the state of an LSTM with two layers."""
+        return torch.stack([x, -x])
 
     def total(self, x):
         return x.sum()

@@ -51,6 +51,33 @@ def test_annotations_choose_python_types(server):
     assert error == "the model takes 'text' as str, but input 'text' is BYTES [2]"
 
 
+@pytest.mark.parametrize("datatype", ["BOOL", "UINT8", "INT64", "FP16", "FP64"])
+def test_numbers_become_what_the_annotation_says(server, datatype):
+    inputs = [tensor(name, [1], datatype) for name in ("count", "scale", "flag")]
+    assert server.infer("numbers", *inputs).outputs() == {"output_0": ["(1, 1.0, True)"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "datatype", "words"),
+    [
+        ("count", 2.5, "FP32", "as int, but input 'count' is not a whole INT64 at element 0"),
+        ("count", "NaN", "FP32", "not a whole INT64"),
+        ("count", "Infinity", "FP16", "not a whole INT64"),
+        ("count", 2.0**63, "FP64", "not a whole INT64"),
+        ("count", 2**63, "UINT64", "not a whole INT64"),
+        ("flag", 2, "INT32", "as bool, but input 'flag' is not 0 or 1"),
+        ("flag", 0.5, "FP32", "not 0 or 1"),
+    ],
+)
+def test_numbers_that_do_not_fit_the_annotation(server, name, value, datatype, words):
+    assert words in server.infer("numbers", tensor(name, [value], datatype)).error(400)
+
+
+def test_lists_of_numbers_count_at_every_level(server, configured):
+    cells = tensor("cells", [], "INT64", [2**20, 1, 0])
+    assert "1048576 lists" in server.infer(configured(method="cube"), cells).error(400)
+
+
 @pytest.mark.parametrize(
     ("kind", "expected"),
     [
@@ -101,6 +128,27 @@ def test_a_signature_orders_checks_and_names(server, configured):
     assert "not one of the model's" in server.infer(name, bias, tensor("x", [1])).error(400)
     assert "says FP32 [-1]" in server.infer(name, bias, tensor("image", [1], "FP64")).error(400)
     assert "'scores' is FP32 [1]" in server.infer(name, bias, tensor("image", [1])).error(500)
+
+
+def test_leaving_out_an_optional_input_moves_no_other(server, configured):
+    inputs = [spec("p", 1), spec("q", 1) | {"optional": True}, spec("r", 1) | {"optional": True}]
+    name = configured(method="arguments", inputs=inputs)
+    assert server.infer(name, *numbered("r", "p")).outputs() == {"a": [1], "c": [0]}
+    assert server.infer(name, *numbered("p", "q")).outputs() == {"a": [0], "b": [1]}
+
+    name = configured(method="spread", inputs=inputs)
+    assert server.infer(name, *numbered("p", "q")).outputs() == {"output_0": [0], "output_1": [1]}
+    assert server.infer(name, *numbered("p", "r")).error(400) == "input 'q' is missing"
+
+
+def test_an_environment_in_the_repository_is_found_and_is_no_model(server, repository, files):
+    (repository / "venv/bin").mkdir(parents=True)
+    (repository / "venv/pyvenv.cfg").touch()
+    (repository / "conda/conda-meta").mkdir(parents=True)
+    for name in ("venv", "conda"):
+        assert "there is no model" in server.load(name).error(404)
+    place(files / "double.pt", repository / "in_venv.pt", python="venv")
+    assert f"no Python at '{repository}/venv'" in server.load("in_venv").error(400)
 
 
 def test_eval_is_called_only_when_asked_for(server, configured):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import struct
 import zipfile
 from pathlib import Path
 
@@ -108,6 +109,24 @@ def test_changed_files_are_picked_up_by_polling_and_on_sighup(files, tmp_path):
         assert factor_of(server, "named") == 3
         server.process.send_signal(signal.SIGHUP)
         wait_until(lambda: factor_of(server, "named") == 2)
+
+
+def test_a_reload_sees_into_an_unzipped_model_and_forgets_a_broken_one(files, tmp_path):
+    zipfile.ZipFile(files / "double.pt").extractall(tmp_path / "unzipped")
+    (tmp_path / "broken.pt").write_text("not a model")
+    with Server("--model-repository", tmp_path, "-n", 1) as server:
+        assert server.get("/v2/health/ready").status == 503
+        (tmp_path / "broken.pt").unlink()
+        server.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: server.get("/v2/health/ready").status == 200)
+        assert "there is no model" in server.infer("broken", ONE).error(404)
+
+        assert factor_of(server, "unzipped") == 2
+        [weights] = tmp_path.glob("unzipped/*/.data/*.storage")
+        weights.write_bytes(struct.pack("<f", 5))
+        server.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: factor_of(server, "unzipped") == 5)
+        assert len(server.events("model_loaded")) == 2
 
 
 def usage(server):

@@ -79,6 +79,8 @@ def test_bad_json(server, body, words):
         ([tensor("x", [], shape=[0, 2**62])], "beyond the limit"),
         ([tensor("x", [], "BYTES", [2**30, 0])], "beyond the limit"),
         ([tensor(str(i), [], "BYTES", [2**20, 0]) for i in range(2)], "BYTES elements"),
+        ([tensor("x", [], "BYTES", [2**20, *[1] * 30, 0])], "1048576 lists"),
+        ([tensor(str(i), [], "BYTES", [2**19, 1, 0]) for i in range(2)], "lists of them"),
         ([tensor(str(i), []) for i in range(4097)], "more than 4096 inputs"),
         (
             [tensor("x", [0, 1.5], "INT32")],
