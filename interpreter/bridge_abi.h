@@ -94,6 +94,9 @@ struct PyplexInterruptTarget {
   bool interrupted;
 };
 
+/// The gradient mode for one call. Off and On are undone afterwards.
+enum class PyplexGradients : std::uint8_t { Unchanged, Off, On };
+
 struct PyplexCall {
   /// Null means the module _pyplex.operations.
   void* target;
@@ -101,7 +104,7 @@ struct PyplexCall {
   const char* method;
   std::size_t methodSize;
   PyplexArguments arguments;
-  bool withoutGradients;
+  PyplexGradients gradients;
   /// Reply with a reference to the result, and not with its value.
   bool wantObject;
   /// Null if the call cannot be interrupted.

@@ -25,12 +25,25 @@ class Interruptible {
   Interruptible& operator=(const Interruptible&) = delete;
   ~Interruptible() {
     if (target_ == nullptr) return;
-    const std::lock_guard lock(interruptMutex);
-    target_->running = false;
-    if (target_->interrupted) PyThreadState_SetAsyncExc(target_->thread, nullptr);
+    {
+      const std::lock_guard lock(interruptMutex);
+      target_->running = false;
+    }
+    if (target_->interrupted && PyThreadState_Get()->async_exc != nullptr) takeBack();
   }
 
  private:
+  /// Before Python 3.13, only raising the exception lowers the flag that announces it, and a
+  /// flag that stays up slows all later code.
+  void takeBack() const {
+    PyObject* names = PyDict_New();
+    if (names != nullptr) Py_XDECREF(PyRun_String("(lambda: 0)()", Py_eval_input, names, names));
+    Py_XDECREF(names);
+    PyErr_Clear();
+    if (PyThreadState_Get()->async_exc != nullptr)
+      PyThreadState_SetAsyncExc(target_->thread, nullptr);
+  }
+
   PyplexInterruptTarget* target_;
 };
 
@@ -65,7 +78,7 @@ py::object invoke(const PyplexCall& request) {
   const py::object callable = findCallable(request);
 
   // Reading the arguments may import torch, which an interruption would leave half done.
-  const NoGradients noGradients(request.withoutGradients);
+  const GradientMode gradients(request.gradients);
   const Interruptible interruptible(request.interruptTarget);
   return own(PyObject_Call(callable.ptr(), positional.ptr(), keywords.ptr()));
 }
@@ -99,12 +112,17 @@ void call(const PyplexCall* request, PyplexReceiver receiver) {
 void interrupt(PyplexInterruptTarget* target) {
   try {
     const py::object exception = helper("_pyplex.errors", "DeadlineExceeded");
-    const std::lock_guard lock(interruptMutex);
-    if (!target->running) return;
+    std::unique_lock lock(interruptMutex);
+    const unsigned long thread = target->thread;
+    lock.unlock();
+    // A module that was left half imported could fail every later call.
+    if (helper("_pyplex.errors", "is_importing")(thread).cast<bool>()) return;
+    lock.lock();
+    if (!target->running || target->thread != thread) return;
     target->interrupted = true;
     PyThreadState_SetAsyncExc(target->thread, exception.ptr());
   } catch (const std::exception&) {
-    // Out of memory. The runtime tries again until the call ends.
+    // The runtime tries again until the call ends.
     return;
   }
 }

@@ -17,10 +17,10 @@ PyplexFunction* functionIn(PyObject* capsule) {
 NodeWriter* writeArguments(PyObject* const* values, Py_ssize_t positional, PyObject* names) {
   try {
     auto writer = std::make_unique<NodeWriter>();
-    for (Py_ssize_t i = 0; i < positional; ++i) writer->write(values[i]);
+    for (Py_ssize_t i = 0; i < positional; ++i) writer->writeBorrowed(values[i]);
     for (Py_ssize_t i = 0; names != nullptr && i < PyTuple_GET_SIZE(names); ++i) {
       writer->write(PyTuple_GET_ITEM(names, i));
-      writer->write(values[positional + i]);
+      writer->writeBorrowed(values[positional + i]);
     }
     return writer.release();
   } catch (const std::exception&) {

@@ -123,15 +123,15 @@ DLManagedTensor* takeFromCapsule(py::handle capsule) {
   return tensor;
 }
 
-NoGradients::NoGradients(bool active) {
-  const Torch* torch = active ? torchIfImported() : nullptr;
+GradientMode::GradientMode(PyplexGradients mode) {
+  const Torch* torch = mode != PyplexGradients::Unchanged ? torchIfImported() : nullptr;
   if (torch == nullptr) return;
   py::object previous = own(PyObject_CallNoArgs(torch->isGradEnabled.ptr()));
-  callWith(torch->setGradEnabled, Py_False);
+  callWith(torch->setGradEnabled, mode == PyplexGradients::On ? Py_True : Py_False);
   previous_ = std::move(previous);
 }
 
-NoGradients::~NoGradients() {
+GradientMode::~GradientMode() {
   if (!previous_) return;
   const Torch* torch = theTorch.load(std::memory_order_acquire);
   PyObject* result = PyObject_CallOneArg(torch->setGradEnabled.ptr(), previous_.ptr());

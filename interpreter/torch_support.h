@@ -17,13 +17,13 @@ DLManagedTensor* tryExportTensor(py::handle object, bool shared);
 /// Takes the tensor out of a DLPack capsule.
 DLManagedTensor* takeFromCapsule(py::handle capsule);
 
-/// Turns gradients off on this thread for its lifetime, if torch has been imported.
-class NoGradients {
+/// Sets this thread's gradient mode for its lifetime, if torch has been imported.
+class GradientMode {
  public:
-  explicit NoGradients(bool active);
-  NoGradients(const NoGradients&) = delete;
-  NoGradients& operator=(const NoGradients&) = delete;
-  ~NoGradients();
+  explicit GradientMode(PyplexGradients mode);
+  GradientMode(const GradientMode&) = delete;
+  GradientMode& operator=(const GradientMode&) = delete;
+  ~GradientMode();
 
  private:
   py::object previous_;

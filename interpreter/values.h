@@ -18,8 +18,10 @@ class NodeWriter {
   NodeWriter& operator=(const NodeWriter&) = delete;
   ~NodeWriter();
 
-  /// Appends the object's value. The caller keeps the object alive.
+  /// Appends the object's value. The caller keeps the object alive. Its reference count shows
+  /// whether Python code can still reach it, but only if the caller owns a reference.
   void write(py::handle object) { write(object, 0, false); }
+  void writeBorrowed(py::handle object) { write(object, 0, true); }
   /// Appends a new reference to the object.
   void writeReference(py::handle object);
 

@@ -19,6 +19,8 @@ struct Access {
     return std::get<std::shared_ptr<ObjectRef>>(value.data_);
   }
 
+  static const std::shared_ptr<void>& owner(const Tensor& tensor) noexcept;
+
   /// Takes over one use of the hold.
   static InterpreterSession makeSession(Hold& hold) noexcept { return InterpreterSession(&hold); }
   static Hold* hold(const InterpreterSession& session) noexcept { return session.hold_; }
@@ -44,9 +46,6 @@ struct Access {
   static ReplicaSet& replicas(const ReplicatedObj& object);
   static const std::string& method(const ReplicatedObj& object) noexcept { return object.method_; }
 };
-
-/// The Obj in a Value of kind Object.
-inline Obj toObj(const Value& value) { return Access::makeObj(Access::ref(value)); }
 
 /// A further session on the object's interpreter. Throws SessionError if this thread has none.
 InterpreterSession sessionFor(const Obj& object);

@@ -130,7 +130,15 @@ void Core::shutDown() noexcept {
   for (const auto& instance : instances) instance->awaitFinish(deadline);
 
   // The host's functions must not be called, or kept alive, once its manager has gone.
+  hostIsGone_.store(true);
+  const Hold* held = Hold::find(*this);
+  const bool calledFromPython = held != nullptr && held->isGuest();
+  // Finalising does not wait for a daemon thread that is inside a host function.
+  while (!calledFromPython && hostCalls_.load() != 0 && Clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
   timer_.stop();
+  notifier_.finish();
   registry_.clear();
   warmUps_.clear();
   options_.environmentFor = nullptr;
@@ -161,6 +169,24 @@ Core::Instances Core::instances() const {
 Core::Instances Core::everyInstance() const {
   const std::lock_guard lock(mutex_);
   return everyInstance_;
+}
+
+void Core::notify(const std::function<void()>& task) noexcept {
+  bool posted = false;
+  try {
+    posted = notifier_.queue()->post(task);
+  } catch (const std::bad_alloc&) {
+    posted = false;
+  }
+  if (!posted) task();
+}
+
+Core::HostCall::HostCall(Core& core) : core_(core) {
+  // Both sides write before they read, so one of them sees the other.
+  core.hostCalls_.fetch_add(1);
+  if (!core.hostIsGone_.load()) return;
+  core.hostCalls_.fetch_sub(1);
+  throwShutdown();
 }
 
 bool Core::hasLogger() const {

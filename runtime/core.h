@@ -13,6 +13,7 @@
 #include "runtime/pool.h"
 #include "runtime/python_install.h"
 #include "runtime/registry.h"
+#include "runtime/task_queue.h"
 #include "runtime/timer.h"
 #include "runtime/warm_up.h"
 
@@ -43,6 +44,21 @@ class Core : public std::enable_shared_from_this<Core> {
   /// Also those that are starting, and those that were replaced and have not yet finished.
   Instances everyInstance() const;
 
+  /// Runs the host's code for the timer, which must stay free to interrupt and to expire calls.
+  void notify(const std::function<void()>& task) noexcept;
+
+  /// Counts a running host function, so that shutDown() can wait for it. Throws ShutdownError.
+  class HostCall {
+   public:
+    explicit HostCall(Core& core);
+    HostCall(const HostCall&) = delete;
+    HostCall& operator=(const HostCall&) = delete;
+    ~HostCall() { core_.hostCalls_.fetch_sub(1); }
+
+   private:
+    Core& core_;
+  };
+
   bool hasLogger() const;
   void log(const LogRecord& record) const noexcept;
 
@@ -72,6 +88,9 @@ class Core : public std::enable_shared_from_this<Core> {
   Registry registry_;
   WarmUpList warmUps_;
   Timer timer_;
+  TaskThread notifier_;
+  std::atomic<std::size_t> hostCalls_{0};
+  std::atomic<bool> hostIsGone_{false};
   std::atomic<std::uint64_t> missedDeadlines_{0};
 
   /// Held throughout grow() and replace().

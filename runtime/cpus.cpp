@@ -52,16 +52,6 @@ double cgroupCpuQuota(const std::string& membership, const std::string& mount) {
   return lowest;
 }
 
-std::size_t usableCores() {
-  CpuMask mask{};
-  const bool known = sched_getaffinity(0, sizeof mask, mask.data()) == 0;
-  const double cores = known ? CPU_COUNT_S(sizeof mask, mask.data()) : 1;
-  std::ostringstream membership;
-  membership << std::ifstream("/proc/self/cgroup").rdbuf();
-  const double quota = cgroupCpuQuota(membership.str(), "/sys/fs/cgroup");
-  return static_cast<std::size_t>(std::max(1.0, std::min(cores, std::floor(quota))));
-}
-
 void pinThisThread(const std::vector<int>& cpus) {
   CpuMask mask{};
   std::string listed;
@@ -75,3 +65,13 @@ void pinThisThread(const std::vector<int>& cpus) {
 }
 
 }  // namespace pyplex::detail
+
+std::size_t pyplex::usableCores() {
+  detail::CpuMask mask{};
+  const bool known = sched_getaffinity(0, sizeof mask, mask.data()) == 0;
+  const double cores = known ? CPU_COUNT_S(sizeof mask, mask.data()) : 1;
+  std::ostringstream membership;
+  membership << std::ifstream("/proc/self/cgroup").rdbuf();
+  const double quota = detail::cgroupCpuQuota(membership.str(), "/sys/fs/cgroup");
+  return static_cast<std::size_t>(std::max(1.0, std::min(cores, std::floor(quota))));
+}

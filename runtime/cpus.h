@@ -1,14 +1,12 @@
 // The CPUs that this process may use.
 #pragma once
 
-#include <cstddef>
+#include <pyplex/options.h>
+
 #include <string>
 #include <vector>
 
 namespace pyplex::detail {
-
-/// The cores in the affinity mask, or fewer if a cgroup's quota is lower. At least 1.
-std::size_t usableCores();
 
 /// The lowest CPU quota, in cores, of the cgroups in `membership` (the text of /proc/self/cgroup)
 /// and their parents, under the folder `mount`. Infinity if none has one.

@@ -189,10 +189,12 @@ Guest::~Guest() {
 Hold& holdOf(const InterpreterSession& session) {
   Hold* hold = Access::hold(session);
   if (hold == nullptr) throw SessionError("the session has been moved from");
-  if (Hold::find(hold->instance()) != hold) {
+  // A host function may use its caller's session, whichever thread Python runs it on.
+  Hold* own = Hold::find(hold->instance());
+  if (own != hold && (own == nullptr || !own->isGuest())) {
     throw SessionError("a session can be used only by the thread that acquired it");
   }
-  return *hold;
+  return *own;
 }
 
 }  // namespace pyplex::detail

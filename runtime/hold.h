@@ -41,6 +41,8 @@ class Hold {
   /// Whether operations run on this thread, and not on the interpreter's own. It stays the same
   /// throughout a session, because torch keeps its modes for each thread.
   bool runsHere() const noexcept { return runsHere_ || isGuest(); }
+  /// Makes the session's later operations wait behind a late call on the interpreter's thread.
+  void stopRunningHere() noexcept { runsHere_ = false; }
 
  private:
   friend class Guest;

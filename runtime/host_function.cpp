@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include "runtime/core.h"
 #include "runtime/hold.h"
 #include "runtime/instance.h"
 #include "runtime/message.h"
@@ -37,6 +38,7 @@ struct Exported : PyplexFunction {
         function(std::move(host)) {}
 
   Value run(const PyplexArguments& arguments) const {
+    const Core::HostCall running(caller->core());
     const Guest guest(*caller);
     PyplexNode* cursor = arguments.nodes;
     Args args(arguments.positional);

@@ -80,10 +80,10 @@ Value Instance::callBridge(const Operation& operation, Message& arguments) {
                         operation.method.data(),
                         operation.method.size(),
                         arguments.arguments(),
-                        operation.withoutGradients,
+                        operation.gradients,
                         operation.wantObject,
                         operation.interruptTarget};
-  Reply reply(*this);
+  Reply reply(*this, &arguments);
   bridge_->call(&call, reply.receiver());
   return reply.take();
 }

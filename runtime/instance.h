@@ -36,7 +36,7 @@ struct Operation {
   std::string_view method{};
   /// Return a Value of kind Object, and not the result's value.
   bool wantObject = false;
-  bool withoutGradients = false;
+  PyplexGradients gradients = PyplexGradients::Unchanged;
   PyplexInterruptTarget* interruptTarget = nullptr;
 };
 

@@ -27,7 +27,9 @@ std::exception_ptr catchAll(Function function) noexcept {
 
 void report(Core& core, LogLevel level, std::size_t index, const char* text) noexcept {
   catchAll([&] {
-    core.log({level, index, "pyplex", "interpreter " + std::to_string(index) + " " + text});
+    const LogRecord record{level, index, "pyplex",
+                           "interpreter " + std::to_string(index) + " " + text};
+    core.notify([shared = core.shared_from_this(), record] { shared->log(record); });
   });
 }
 
@@ -40,15 +42,18 @@ Job::Job(Core& core, Work work, Deadline deadline, Callback done)
       work_(std::move(work)),
       done_(std::move(done)) {}
 
-void Job::submit(Core& core, Work work, Deadline deadline, Callback done) {
+void Job::submit(Core& core, Work work, Deadline deadline, Callback done, bool isQuick) {
   const auto job = std::make_shared<Job>(core, std::move(work), deadline, std::move(done));
+  job->isQuick_ = isQuick;
   job->enqueue(nullptr, true);
   // The job is on its way, so this must not throw. Without a timer it merely ends late.
   catchAll([&] { job->watchDeadline(); });
 }
 
-std::shared_ptr<Job> Job::start(Core& core, Instance* wanted, Work work, Deadline deadline) {
+std::shared_ptr<Job> Job::start(Core& core, Instance* wanted, Work work, Deadline deadline,
+                                std::shared_ptr<TaskQueue> thread) {
   auto job = std::make_shared<Job>(core, std::move(work), deadline, nullptr);
+  job->thread_ = std::move(thread);
   const Hold* held = wanted != nullptr ? Hold::find(*wanted) : Hold::find(core);
   if (held == nullptr) {
     job->enqueue(wanted != nullptr ? &wanted->slot() : nullptr, false);
@@ -56,9 +61,10 @@ std::shared_ptr<Job> Job::start(Core& core, Instance* wanted, Work work, Deadlin
   }
   // A lease of its own keeps the interpreter out of rotation if the job outlasts the session.
   Slot& slot = held->instance().slot();
-  if (held->isGuest()) job->watchDeadline();
+  const bool runsHere = held->isGuest() && !job->thread_;
+  if (runsHere) job->watchDeadline();
   if (!Pool::retain(slot)) throwShutdown();
-  if (held->isGuest()) {
+  if (runsHere) {
     job->run(slot);
   } else {
     job->wake(&slot);
@@ -81,11 +87,11 @@ void Job::wake(Slot* slot) noexcept {
   selfWhileQueued_.reset();
   const std::exception_ptr error = catchAll([&] {
     const std::shared_ptr<Instance> instance = slot != nullptr ? slot->instance.lock() : nullptr;
-    if (!instance || !instance->post([self, slot] { self->run(*slot); })) throwShutdown();
+    const auto task = [self, slot] { self->run(*slot); };
+    if (!instance || !(thread_ ? thread_->post(task) : instance->post(task))) throwShutdown();
   });
   if (!error) return;
   if (slot != nullptr) core_->pool().release(*slot);
-  work_ = nullptr;
   finish({}, error);
 }
 
@@ -98,7 +104,6 @@ void Job::run(Slot& leased) noexcept {
     guest.emplace(holdOf(*session).instance());
     result = runWork(*session);
   });
-  work_ = nullptr;
   leaveInterpreter();
   // A callback runs inside the session, so that a call that it makes has an interpreter and does
   // not queue behind work for this very thread. A waiting thread should find this one free.
@@ -111,12 +116,14 @@ void Job::run(Slot& leased) noexcept {
 
 Value Job::runWork(InterpreterSession& session) {
   if (deadline_ && Clock::now() >= *deadline_) expire();
+  Work work;
   {
     const std::lock_guard lock(mutex_);
     if (finished_) return {};
     runningOn_ = holdOf(session).instance().shared_from_this();
+    work.swap(work_);
   }
-  return work_(session, deadline_ ? &interruptTarget_ : nullptr);
+  return work(session, deadline_ ? &interruptTarget_ : nullptr);
 }
 
 void Job::leaveInterpreter() noexcept {
@@ -135,6 +142,7 @@ Value Job::wait() {
   if (deadline_ && !changed_.wait_until(lock, *deadline_, done)) {
     lock.unlock();
     expire();
+    if (Hold* held = Hold::find(*core_)) held->stopRunningHere();
     lock.lock();
   }
   changed_.wait(lock, done);
@@ -150,10 +158,7 @@ void Job::watchDeadline() {
 
 void Job::expire() noexcept {
   const std::shared_ptr<Job> self = shared_from_this();
-  if (core_->pool().cancel(*this)) {
-    selfWhileQueued_.reset();
-    work_ = nullptr;
-  }
+  if (core_->pool().cancel(*this)) selfWhileQueued_.reset();
   std::unique_lock lock(mutex_);
   if (finished_) return;
   const std::shared_ptr<Instance> instance = runningOn_;
@@ -167,10 +172,11 @@ void Job::expire() noexcept {
       std::thread([self, instance] { self->interruptUntilStopped(*instance); }).detach();
     });
   }
-  deliver(std::move(lock), {}, catchAll([&] {
-            throw DeadlineExceeded(instance ? "the call's deadline passed while it was running"
-                                            : "the call's deadline passed before it could start");
-          }));
+  const std::exception_ptr error = catchAll([&] {
+    throw DeadlineExceeded(instance ? "the call's deadline passed while it was running"
+                                    : "the call's deadline passed before it could start");
+  });
+  deliver(std::move(lock), {}, error, true);
 }
 
 void Job::interruptUntilStopped(Instance& instance) noexcept {
@@ -200,10 +206,11 @@ void Job::finish(Value result, std::exception_ptr error) noexcept {
   if (!finished_) deliver(std::move(lock), std::move(result), std::move(error));
 }
 
-void Job::deliver(std::unique_lock<std::mutex> lock, Value result,
-                  std::exception_ptr error) noexcept {
+void Job::deliver(std::unique_lock<std::mutex> lock, Value result, std::exception_ptr error,
+                  bool onTimer) noexcept {
   finished_ = true;
   const std::optional<Timer::Ticket> ticket = ticket_;
+  Work neverStarted = std::exchange(work_, nullptr);
   const Callback done = std::exchange(done_, nullptr);
   if (!done) {
     result_ = std::exchange(result, {});
@@ -211,10 +218,19 @@ void Job::deliver(std::unique_lock<std::mutex> lock, Value result,
   }
   lock.unlock();
   changed_.notify_all();
+  neverStarted = nullptr;
   if (ticket) core_->timer().cancel(*ticket);
-  if (done && catchAll([&] { done(std::move(result), error); })) {
-    catchAll([&] { core_->log({LogLevel::Error, 0, "pyplex", "a call's callback threw"}); });
-  }
+  if (!done) return;
+
+  const auto callBack = [core = core_](const Callback& callback, Value value,
+                                       const std::exception_ptr& failure) {
+    if (!catchAll([&] { callback(std::move(value), failure); })) return;
+    catchAll([&] { core->log({LogLevel::Error, 0, "pyplex", "a call's callback threw"}); });
+  };
+  const auto handOver = [&] {
+    core_->notify([callBack, done, error] { callBack(done, {}, error); });
+  };
+  if (!onTimer || isQuick_ || catchAll(handOver)) callBack(done, std::move(result), error);
 }
 
 }  // namespace pyplex::detail

@@ -11,6 +11,7 @@
 
 #include "interpreter/bridge_abi.h"
 #include "runtime/pool.h"
+#include "runtime/task_queue.h"
 #include "runtime/timer.h"
 
 namespace pyplex::detail {
@@ -26,11 +27,13 @@ class Job final : public Pool::Waiter, public std::enable_shared_from_this<Job> 
   using Deadline = std::optional<Clock::time_point>;
 
   /// Queues a job whose outcome goes to `done`. Throws QueueFull or ShutdownError.
-  static void submit(Core& core, Work work, Deadline deadline, Callback done);
+  /// Only one that `isQuick` may run on the timer's thread.
+  static void submit(Core& core, Work work, Deadline deadline, Callback done, bool isQuick);
 
   /// Starts a job that this thread will wait() for, on `wanted` or else on any interpreter. It
-  /// uses a session that the thread holds, if there is one.
-  static std::shared_ptr<Job> start(Core& core, Instance* wanted, Work work, Deadline deadline);
+  /// uses a session that the thread holds, if there is one. With `thread`, it runs there.
+  static std::shared_ptr<Job> start(Core& core, Instance* wanted, Work work, Deadline deadline,
+                                    std::shared_ptr<TaskQueue> thread = nullptr);
   Value wait();
 
   /// For the two functions above only.
@@ -48,18 +51,22 @@ class Job final : public Pool::Waiter, public std::enable_shared_from_this<Job> 
   void reportIfStuck() noexcept;
   /// Does nothing if the job has an outcome.
   void finish(Value result, std::exception_ptr error) noexcept;
-  void deliver(std::unique_lock<std::mutex> lock, Value result, std::exception_ptr error) noexcept;
+  void deliver(std::unique_lock<std::mutex> lock, Value result, std::exception_ptr error,
+               bool onTimer = false) noexcept;
 
   const std::shared_ptr<Core> core_;
   const Deadline deadline_;
   const bool hasCallback_;
+  bool isQuick_ = false;
+  std::shared_ptr<TaskQueue> thread_;
   /// Used by whoever took the job out of the queue.
-  Work work_;
   std::shared_ptr<Job> selfWhileQueued_;
   PyplexInterruptTarget interruptTarget_{};
 
   std::mutex mutex_;
   std::condition_variable changed_;
+  /// Taken by whoever starts the job or gives it another outcome.
+  Work work_;
   Callback done_;
   std::optional<Timer::Ticket> ticket_;
   std::shared_ptr<Instance> runningOn_;

@@ -26,10 +26,11 @@ std::string readText(PyplexNode*& cursor) {
   return {node.text, node.size};
 }
 
-Value::Items readItems(Instance& sender, std::size_t size, PyplexNode*& cursor) {
+Value::Items readItems(Instance& sender, std::size_t size, PyplexNode*& cursor,
+                       Message* arguments) {
   Value::Items items;
   items.reserve(size);
-  for (std::size_t i = 0; i < size; ++i) items.push_back(readValue(sender, cursor));
+  for (std::size_t i = 0; i < size; ++i) items.push_back(readValue(sender, cursor, arguments));
   return items;
 }
 
@@ -113,7 +114,8 @@ void Message::write(const Value& value, int depth) {
     case Value::Kind::Tensor: {
       const Tensor tensor = value.toTensor();
       PyplexNode& node = append(PyplexKind::Tensor);
-      node.tensor = torchCanView(tensor) ? tensor.toDLPack() : tensor.clone().toDLPack();
+      node.tensor =
+          tensors_.emplace_back(torchCanView(tensor) ? tensor : tensor.clone()).toDLPack();
       break;
     }
     case Value::Kind::List:
@@ -155,7 +157,31 @@ void Message::writeSequence(const Value& value, int depth) {
   }
 }
 
-Value readValue(Instance& sender, PyplexNode*& cursor) {
+const Tensor* Message::findTensor(const void* address) {
+  const auto startOf = [](const Tensor& tensor) {
+    return reinterpret_cast<std::uintptr_t>(tensor.data());
+  };
+  if (!std::exchange(tensorsSorted_, true)) {
+    std::sort(tensors_.begin(), tensors_.end(),
+              [&](const Tensor& a, const Tensor& b) { return startOf(a) < startOf(b); });
+  }
+  const auto wanted = reinterpret_cast<std::uintptr_t>(address);
+  const auto after =
+      std::partition_point(tensors_.begin(), tensors_.end(),
+                           [&](const Tensor& each) { return startOf(each) <= wanted; });
+  if (after == tensors_.begin() || after[-1].numel() == 0) return nullptr;
+  const Tensor& tensor = after[-1];
+  std::int64_t span = 1;
+  for (std::size_t axis = 0; axis < tensor.dim(); ++axis) {
+    span += (tensor.shape()[axis] - 1) * tensor.strides()[axis];
+  }
+  const bool inside =
+      wanted - startOf(tensor) < static_cast<std::size_t>(span) * dtypeSize(tensor.dtype());
+  // Memory with no owner may really belong to something that only Python's tensor keeps alive.
+  return inside && Access::owner(tensor) ? &tensor : nullptr;
+}
+
+Value readValue(Instance& sender, PyplexNode*& cursor, Message* arguments) {
   PyplexNode& node = *cursor++;
   switch (node.kind) {
     case PyplexKind::None:
@@ -171,20 +197,27 @@ Value readValue(Instance& sender, PyplexNode*& cursor) {
     case PyplexKind::Bytes:
       return Value::bytes({node.text, node.size});
     case PyplexKind::Tensor: {
+      // A view of an argument needs only that argument's owner. Holding Python's tensor too would
+      // build an endless chain for a caller that passes each result back in.
+      const DLTensor& tensor = node.tensor->dl_tensor;
+      if (const Tensor* argument =
+              arguments != nullptr ? arguments->findTensor(tensor.data) : nullptr) {
+        return viewDLPack(tensor, Access::owner(*argument));
+      }
       auto owner = takeReference(sender, PyplexGarbageKind::Tensor, node.tensor);
       return viewDLPack(std::exchange(node.tensor, nullptr)->dl_tensor, std::move(owner));
     }
     case PyplexKind::List:
-      return Value::list(readItems(sender, node.size, cursor));
+      return Value::list(readItems(sender, node.size, cursor, arguments));
     case PyplexKind::Tuple:
-      return Value::tuple(readItems(sender, node.size, cursor));
+      return Value::tuple(readItems(sender, node.size, cursor, arguments));
     case PyplexKind::NamedTuple:
-      return Value::namedTuple(readNamedValues(sender, node.size, cursor));
+      return Value::namedTuple(readNamedValues(sender, node.size, cursor, arguments));
     case PyplexKind::Dict: {
       Value::Entries entries(node.size);
       for (auto& [key, item] : entries) {
-        key = readValue(sender, cursor);
-        item = readValue(sender, cursor);
+        key = readValue(sender, cursor, arguments);
+        item = readValue(sender, cursor, arguments);
       }
       return Value::dict(std::move(entries));
     }
@@ -199,11 +232,12 @@ Value readValue(Instance& sender, PyplexNode*& cursor) {
   throw ConversionError("the bridge sent a value of an unknown kind");
 }
 
-Kwargs readNamedValues(Instance& sender, std::size_t count, PyplexNode*& cursor) {
+Kwargs readNamedValues(Instance& sender, std::size_t count, PyplexNode*& cursor,
+                       Message* arguments) {
   Kwargs values(count);
   for (auto& [name, value] : values) {
-    name = readValue(sender, cursor).toString();
-    value = readValue(sender, cursor);
+    name = readValue(sender, cursor, arguments).toString();
+    value = readValue(sender, cursor, arguments);
   }
   return values;
 }
@@ -212,7 +246,7 @@ void Reply::receive(void* context, PyplexStatus status, PyplexNode* nodes) noexc
   Reply& reply = *static_cast<Reply*>(context);
   try {
     if (status == PyplexStatus::Ok) {
-      reply.value_ = readValue(reply.sender_, nodes);
+      reply.value_ = readValue(reply.sender_, nodes, reply.arguments_);
       return;
     }
     std::string type = readText(nodes);

@@ -31,6 +31,9 @@ class Message {
 
   PyplexArguments arguments() noexcept { return {nodes_.data(), positional_, keywords_}; }
 
+  /// The tensor that was added whose memory holds this address, or null.
+  const Tensor* findTensor(const void* address);
+
  private:
   void write(const Value& value, int depth);
   void writeSequence(const Value& value, int depth);
@@ -40,19 +43,24 @@ class Message {
   Instance& receiver_;
   std::vector<PyplexNode> nodes_;
   std::list<std::vector<std::string>> fieldNames_;
+  std::vector<Tensor> tensors_;
+  bool tensorsSorted_ = false;
   std::size_t positional_ = 0;
   std::size_t keywords_ = 0;
 };
 
 /// Builds the value at `cursor`, which `sender` sent, and moves the cursor past it.
-Value readValue(Instance& sender, PyplexNode*& cursor);
+/// `arguments` are those of the call that it answers, if any.
+Value readValue(Instance& sender, PyplexNode*& cursor, Message* arguments = nullptr);
 /// The same, for `count` pairs of a name and a value.
-Kwargs readNamedValues(Instance& sender, std::size_t count, PyplexNode*& cursor);
+Kwargs readNamedValues(Instance& sender, std::size_t count, PyplexNode*& cursor,
+                       Message* arguments = nullptr);
 
 /// Receives the bridge's answer.
 class Reply {
  public:
-  explicit Reply(Instance& sender) noexcept : sender_(sender) {}
+  explicit Reply(Instance& sender, Message* arguments = nullptr) noexcept
+      : sender_(sender), arguments_(arguments) {}
 
   PyplexReceiver receiver() noexcept { return {receive, this}; }
   /// The value, or else throws the error.
@@ -62,6 +70,7 @@ class Reply {
   static void receive(void* context, PyplexStatus status, PyplexNode* nodes) noexcept;
 
   Instance& sender_;
+  Message* arguments_;
   Value value_;
   std::exception_ptr error_;
 };

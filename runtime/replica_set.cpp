@@ -60,7 +60,8 @@ Value ReplicaSet::call(Hold& hold, const ReplicaCall& call, const Args& args,
   try {
     const Obj target = replica(hold);
     const Operation operation{Access::ref(target).get(), call.method, call.wantObject,
-                              !call.recordGradients, call.interruptTarget};
+                              call.recordGradients ? PyplexGradients::On : PyplexGradients::Off,
+                              call.interruptTarget};
     return instance.run(hold, operation, Message(instance).addAll(args, kwargs));
   } catch (...) {
     instance.slot().errors.fetch_add(1, std::memory_order_relaxed);

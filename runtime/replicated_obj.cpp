@@ -57,18 +57,20 @@ void ReplicatedObj::callAsync(Args args, Kwargs kwargs, const CallOptions& optio
   if (!done) throw InvalidArgument("callAsync's callback is empty");
   Job::submit(Access::replicas(*this).core(),
               callAsWork(*this, std::move(args), std::move(kwargs), options), options.deadline,
-              std::move(done));
+              std::move(done), false);
 }
 
 std::future<Value> ReplicatedObj::callAsync(Args args, Kwargs kwargs,
                                             const CallOptions& options) const {
   const auto promise = std::make_shared<std::promise<Value>>();
   std::future<Value> future = promise->get_future();
-  callAsync(std::move(args), std::move(kwargs), options,
-            [promise](Value result, const std::exception_ptr& error) {
-              if (error) return promise->set_exception(error);
-              promise->set_value(std::move(result));
-            });
+  const auto fulfil = [promise](Value result, const std::exception_ptr& error) {
+    if (error) return promise->set_exception(error);
+    promise->set_value(std::move(result));
+  };
+  Job::submit(Access::replicas(*this).core(),
+              callAsWork(*this, std::move(args), std::move(kwargs), options), options.deadline,
+              fulfil, true);
   return future;
 }
 

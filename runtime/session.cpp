@@ -37,8 +37,7 @@ Value valueFrom(const Hold& hold, std::string_view function, const Args& args) {
 }
 
 Obj objectFrom(const Hold& hold, std::string_view function, Message& arguments) {
-  return detail::toObj(
-      hold.instance().run(hold, {.method = function, .wantObject = true}, arguments));
+  return hold.instance().run(hold, {.method = function, .wantObject = true}, arguments).toObj();
 }
 
 Obj objectFrom(const Hold& hold, std::string_view function, const Args& args) {
@@ -67,8 +66,10 @@ Obj Obj::operator[](const Value& key) const {
 
 Obj Obj::operator()(const Args& args, const Kwargs& kwargs) const {
   const Hold& hold = holdFor(*this);
-  return detail::toObj(hold.instance().run(hold, {.target = ref_.get(), .wantObject = true},
-                                           Message(hold.instance()).addAll(args, kwargs)));
+  return hold.instance()
+      .run(hold, {.target = ref_.get(), .wantObject = true},
+           Message(hold.instance()).addAll(args, kwargs))
+      .toObj();
 }
 
 Value Obj::toValue() const { return valueFrom(holdFor(*this), "identity", {*this}); }

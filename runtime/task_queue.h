@@ -4,7 +4,9 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 namespace pyplex::detail {
@@ -48,6 +50,30 @@ class TaskQueue {
   std::condition_variable changed_;
   std::deque<std::function<void()>> tasks_;
   bool closed_ = false;
+};
+
+/// A queue with a thread of its own, which ends once it has run what was posted before close().
+class TaskThread {
+ public:
+  TaskThread() : thread_([queue = queue_] { queue->serve(); }) {}
+  TaskThread(const TaskThread&) = delete;
+  TaskThread& operator=(const TaskThread&) = delete;
+  ~TaskThread() {
+    queue_->close();
+    if (thread_.joinable()) thread_.detach();
+  }
+
+  const std::shared_ptr<TaskQueue>& queue() const noexcept { return queue_; }
+
+  /// Closes the queue and waits for the thread, unless that is the caller.
+  void finish() noexcept {
+    queue_->close();
+    if (thread_.get_id() != std::this_thread::get_id()) thread_.join();
+  }
+
+ private:
+  std::shared_ptr<TaskQueue> queue_ = std::make_shared<TaskQueue>();
+  std::thread thread_;
 };
 
 }  // namespace pyplex::detail

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <new>
 
+#include "runtime/access.h"
 #include "runtime/tensor_layout.h"
 
 namespace pyplex {
@@ -26,6 +27,10 @@ const Tensor::State& Tensor::state() const noexcept {
   if (state_) return *state_;
   static const State* const empty = makeEmpty();
   return *empty;
+}
+
+const std::shared_ptr<void>& detail::Access::owner(const Tensor& tensor) noexcept {
+  return tensor.state().owner;
 }
 
 Tensor Tensor::wrap(void* data, Shape shape, DType dtype, std::shared_ptr<void> owner,

@@ -122,6 +122,11 @@ Tensor Value::toTensor() const {
   return std::get<Tensor>(data_);
 }
 
+Obj Value::toObj() const {
+  if (!isObject()) throwWrongKind(Kind::Object, kind());
+  return detail::Access::makeObj(detail::Access::ref(*this));
+}
+
 const std::string& Value::toString() const& { return contents(Kind::String).text; }
 const std::string& Value::toBytes() const& { return contents(Kind::Bytes).text; }
 const Value::Entries& Value::toDict() const& { return contents(Kind::Dict).entries; }

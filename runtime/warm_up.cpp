@@ -56,8 +56,11 @@ void runOn(const WarmUpList::Instances& instances, const std::shared_ptr<Replica
   std::vector<std::shared_ptr<Job>> jobs;
   jobs.reserve(instances.size());
   for (const auto& instance : instances) {
+    // It might never be free. If it recovers, it loads the replica when it first needs it.
+    if (instance->slot().stuckCalls.load() != 0) continue;
     jobs.push_back(Job::start(replicas->core(), instance.get(), work, deadline));
   }
+  if (jobs.empty()) throw DeadlineExceeded("every interpreter is stuck in a call that is late");
   // Every job is waited for, so that each one is stopped at the deadline.
   std::exception_ptr firstError;
   for (const auto& job : jobs) {
@@ -91,6 +94,7 @@ void WarmUpList::run(ReplicaSet& replicas, WarmUp warmUp,
                      std::optional<Clock::time_point> deadline) {
   const Instances instances = replicas.core().instances();
   if (instances.empty()) throwShutdown();
+  const auto timeout = deadline ? std::optional(*deadline - Clock::now()) : std::nullopt;
   // A copy, because the caller may reuse its memory once this returns.
   const auto kept = std::make_shared<const WarmUp>(withOwnTensors(std::move(warmUp)));
   runOn(instances, replicas.shared_from_this(), kept, deadline);
@@ -101,7 +105,7 @@ void WarmUpList::run(ReplicaSet& replicas, WarmUp warmUp,
            entry.warmUp->method == kept->method;
   });
   const std::lock_guard lock(mutex_);
-  entries_.push_back({&replicas, replicas.weak_from_this(), kept});
+  entries_.push_back({&replicas, replicas.weak_from_this(), kept, timeout});
 }
 
 void WarmUpList::repeatOn(const Instances& instances) {
@@ -110,7 +114,8 @@ void WarmUpList::repeatOn(const Instances& instances) {
   lock.unlock();
   for (const Entry& entry : entries) {
     if (const auto replicas = entry.replicas.lock()) {
-      runOn(instances, replicas, entry.warmUp, std::nullopt);
+      runOn(instances, replicas, entry.warmUp,
+            entry.timeout ? std::optional(fromNow(*entry.timeout)) : std::nullopt);
     }
   }
 }

@@ -37,6 +37,8 @@ class WarmUpList {
     const ReplicaSet* key;
     std::weak_ptr<ReplicaSet> replicas;
     std::shared_ptr<const WarmUp> warmUp;
+    /// The time that it was given at first, which each repeat gets too.
+    std::optional<Clock::duration> timeout;
   };
 
   /// Takes the matching entries out. The caller drops them after the lock, since they hold inputs

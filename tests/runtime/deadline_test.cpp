@@ -107,6 +107,7 @@ def f(descriptor): read(descriptor, ctypes.create_string_buffer(1), 1)
   }
   ASSERT_TRUE(eventually([&] { return manager.stats().stuck == 1; }));
   EXPECT_FALSE(manager.acquire().interpreter().isStuck());
+  EXPECT_NO_THROW(define(manager, "f = int").warmUp());
 
   ASSERT_EQ(write(ends[1], "x", 1), 1);
   EXPECT_TRUE(eventually([&] { return manager.stats().stuck + manager.stats().busy == 0; }));
@@ -116,6 +117,34 @@ def f(descriptor): read(descriptor, ctypes.create_string_buffer(1), 1)
   }));
   EXPECT_NE((reports[0] + reports[1]).find("is stuck"), std::string::npos);
   for (const int end : ends) close(end);
+}
+
+TEST(Deadline, ACallbackThatRetriesDoesNotHoldUpOtherDeadlines) {
+  const InterpreterManager manager(optionsFor(1));
+  const ReplicatedObj spinner = define(manager, kSpinner);
+  std::future<Value> endless = spinner.callAsync({}, {}, CallOptions::withTimeout(300ms));
+  std::promise<Value> retried;
+  spinner.callAsync({}, {}, CallOptions::withTimeout(10ms),
+                    [&](const Value&, const std::exception_ptr&) {
+                      retried.set_value(spinner.method("work")({4}));
+                    });
+  EXPECT_THROW(endless.get(), DeadlineExceeded);
+  EXPECT_EQ(retried.get_future().get(), Value(6));
+}
+
+TEST(Deadline, WaitsForAnImportAndTheSessionWaitsForTheLateCall) {
+  const InterpreterManager manager(optionsFor(1));
+  std::promise<void> late;
+  manager.registerFunction("host", "wait", [&](const Args&, const Kwargs&) {
+    late.get_future().wait();
+    return Value();
+  });
+  manager.registerModuleSource("slow", "import host, time\nhost.wait()\ntime.sleep(0.2)\nend = 1");
+  const ReplicatedObj lazy = define(manager, "def f(): import slow");
+  const InterpreterSession session = lazy.acquireSession();
+  EXPECT_ERROR(DeadlineExceeded, "running", lazy({}, {}, CallOptions::withTimeout(1s)));
+  late.set_value();
+  EXPECT_EQ(session.eval("__import__('sys').modules['slow'].end").toValue(), Value(1));
 }
 
 TEST(Deadline, HoldsInsideAHostFunction) {

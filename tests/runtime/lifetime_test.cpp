@@ -76,6 +76,22 @@ f = None
   EXPECT_EQ(exits, 2);
 }
 
+TEST(Lifetime, TheDestructorWaitsForAHostFunctionInADaemonThread) {
+  std::optional<InterpreterManager> manager(optionsFor(1));
+  std::promise<void> entered;
+  std::atomic<bool> returned{false};
+  manager->registerFunction("host", "slow", [&](const Args&, const Kwargs&) {
+    entered.set_value();
+    std::this_thread::sleep_for(300ms);
+    return returned = true;
+  });
+  manager->acquire().exec(
+      "import host, threading as t; t.Thread(target=host.slow, daemon=True).start()");
+  entered.get_future().wait();
+  manager.reset();
+  EXPECT_TRUE(returned);
+}
+
 TEST(Lifetime, AStuckInterpreterDoesNotHoldUpTheDestructor) {
   InterpreterOptions options = optionsFor(1);
   options.shutdownTimeout = 10ms;

@@ -172,6 +172,14 @@ TEST_P(Session, ObjectsNeedASessionOnTheirInterpreter) {
   EXPECT_ERROR(InvalidArgument, "nothing", Obj().attr("x"));
 }
 
+TEST_P(Session, AHostFunctionMayUseItsCallersSession) {
+  const InterpreterManager manager = start(1);
+  const InterpreterSession session = manager.acquire();
+  const Obj inner =
+      session.fromFunction([&](const Args&, const Kwargs&) { return session.eval("6 * 7"); });
+  EXPECT_EQ(inner().toValue(), Value(42));
+}
+
 TEST_P(Session, PythonThreadsRunBetweenOperations) {
   const InterpreterManager manager = start(1);
   std::promise<void> ran;

@@ -146,6 +146,39 @@ TEST(Tensors, DroppingAResultNeverWaitsForTheGil) {
   dropper.join();
 }
 
+TEST(Tensors, PassingEachResultBackInBuildsNoChain) {
+  const InterpreterSession session = torchManager().acquire();
+  const ReplicatedObj step = function("lambda x: x.add_(1)[:]");
+  const auto owner = std::make_shared<float>(0.F);
+  Tensor state = Tensor::wrap(owner.get(), {1}, DType::Float32, owner);
+  for (int i = 0; i < 100; ++i) state = step({state}).toTensor();
+  EXPECT_EQ(*state.data<float>(), 100.F);
+  state = {};
+  EXPECT_EQ(owner.use_count(), 1);
+}
+
+TEST(Gradients, AStreamsModesStayInsideIt) {
+  const InterpreterSession session = torchManager().acquire();
+  const ReplicatedObj modes = define(torchManager(), R"(
+import torch
+class Modes:
+    def __call__(self): return (torch.ones(1, 1) @ torch.ones(1, 1)).dtype == torch.float32, torch.is_grad_enabled()
+    def items(self):
+        with torch.autocast("cpu"), torch.no_grad():
+            while True: yield self()
+f = Modes()
+)");
+  CallOptions recording = CallOptions::withTimeout(600s);
+  recording.recordGradients = true;
+  {
+    ResultStream stream = modes.method("items").stream();
+    EXPECT_EQ(stream.next(), Value::tuple({false, false}));
+    EXPECT_EQ(modes({}, {}, recording), Value::tuple({true, true}));
+    EXPECT_EQ(stream.next(), Value::tuple({false, false}));
+  }
+  EXPECT_EQ(modes({}, {}, recording), Value::tuple({true, true}));
+}
+
 TEST(Gradients, AreOffForModelCallsAndOnInSessions) {
   const ReplicatedObj enabled = function("torch.is_grad_enabled");
   const InterpreterSession session = enabled.acquireSession();

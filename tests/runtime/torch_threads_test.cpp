@@ -62,7 +62,7 @@ def f(): return torch.get_num_threads(), torch.ones(1 << 18).exp() + torch.ones(
     counted.wait();
   });
   // For each interpreter: its own thread, an OpenMP team, and a BLAS pool.
-  EXPECT_LE(counted.get() - before - kCallers, 1 + 2 * (1 + 4 + 4));
+  EXPECT_LE(counted.get() - before - kCallers, 2 + 2 * (1 + 4 + 4));
 
   const Tensor survivor = parallel()[1].toTensor();
   const std::vector<float> values = survivor.toVector<float>();

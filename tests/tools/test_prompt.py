@@ -155,6 +155,11 @@ def test_piped_input_goes_on_after_an_error_and_then_fails(pyplex, mistake):
     assert pyplex("python", input=mistake, status=1).stdout == "2\n"
 
 
+def test_a_piped_statement_may_read_the_next_line(run, program):
+    text = "input()\nfirst\n%use 1\ninput()\nsecond\n'''a\n \nb'''\n"
+    assert run(program, input=text).stdout == "'first'\n'second'\n'a\\n \\nb'\n"
+
+
 def test_multipys_options(run, program, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "extra").mkdir()

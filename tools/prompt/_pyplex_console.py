@@ -5,6 +5,7 @@ import contextlib
 import io
 import itertools
 import linecache
+import os
 import re
 import signal
 import sys
@@ -21,7 +22,28 @@ _statement_numbers = itertools.count(1)
 _interrupt_handler: Any = signal.default_int_handler
 
 
+class PipedLines(io.RawIOBase):
+    """Standard input, never read beyond a line's end: the prompt and each interpreter share it."""
+
+    def readable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 0
+
+    def readinto(self, buffer: Any) -> int:
+        count = 0
+        while count < len(buffer) and (byte := os.read(0, 1)):
+            buffer[count] = byte[0]
+            count += 1
+            if byte == b"\n":
+                break
+        return count
+
+
 def start() -> None:
+    if not os.isatty(0):
+        sys.stdin = io.TextIOWrapper(io.BufferedReader(PipedLines()), "utf-8")
     sys.ps1, sys.ps2 = ">>> ", "... "
     _pyplex_main.prepend_path("")
     # Ctrl-C reaches every interpreter that handles it, and is meant only for those at work.

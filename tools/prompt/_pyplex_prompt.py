@@ -84,7 +84,9 @@ class Prompt:
                 line = self._read_line("...")
             except EOFError:
                 break
-            longer = f"{source}\n{line if line.strip() else ''}"
+            if not line.strip() and _state_of(source + "\n") == "whole":
+                break
+            longer = f"{source}\n{line}"
             # As in a file, a line at the margin may end a block with no blank line before it.
             at_margin = line[:1].strip() != ""
             if at_margin and _state_of(longer) == "wrong" and _state_of(source + "\n") == "whole":
@@ -98,7 +100,7 @@ class Prompt:
             line, self._unread = self._unread, None
             return line
         if not self._is_terminal:
-            data = sys.__stdin__.buffer.readline() if sys.__stdin__ else b""
+            data = _pyplex_console.PipedLines().readline()
             if not data:
                 raise EOFError
             return data.decode("utf-8-sig").rstrip("\r\n")

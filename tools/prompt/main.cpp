@@ -1,4 +1,6 @@
 // interactive_embedded_interpreter: the prompt, under multipy's name and with its options.
+#include <pyplex/diagnostics.h>
+
 #include <cstdlib>
 #include <sstream>
 
@@ -56,6 +58,7 @@ class PromptCommand final : public Command {
 }  // namespace pyplex::tools
 
 int main(int argc, char** argv) {
+  pyplex::installCrashReporter();
   pyplex::tools::PromptCommand command;
   return pyplex::tools::runSoleCommand(command, {argv + 1, argv + argc});
 }

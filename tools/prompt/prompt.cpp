@@ -76,7 +76,8 @@ class PromptLoop {
 
   static Outcome execute(const Interpreter& interpreter, const Value& source, bool labelled) {
     const InterpreterSession session = interpreter.acquireSession();
-    const std::string label = labelled ? "[" + std::to_string(interpreter.index()) + "] " : "";
+    const std::string label =
+        labelled ? std::string("[").append(std::to_string(interpreter.index())).append("] ") : "";
     try {
       const Value result =
           session

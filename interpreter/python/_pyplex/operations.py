@@ -47,7 +47,12 @@ def evaluate(expression: str) -> object:
     return eval(code, vars(sys.modules["__main__"]))
 
 
-def iterate(iterable: Iterable[object]) -> Iterator[object]:
+def iterate(iterable: Iterable[object], gradients: bool) -> Iterator[object]:
+    """Start a stream. The thread is the stream's own, so its gradient mode can stay set."""
+    if "torch" in sys.modules:
+        import torch
+
+        torch.set_grad_enabled(gradients)
     return iter(iterable)
 
 
@@ -85,6 +90,9 @@ def forward_logs(send: Callable[[int, str, str], object], level: int) -> None:
             except Exception:
                 self.handleError(record)
 
-    logging.root.addHandler(HostHandler(level))
+    handler = HostHandler()
+    handler.addFilter(lambda record: record.levelno >= level or record.name == "py.warnings")
+    logging.getLogger("py.warnings").setLevel(logging.WARNING)
+    logging.root.addHandler(handler)
     logging.root.setLevel(level)
     logging.captureWarnings(True)

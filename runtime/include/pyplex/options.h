@@ -25,6 +25,9 @@ struct LogRecord {
   std::string message;
 };
 
+/// The cores that the affinity mask and the cgroup's quota allow this process. At least 1.
+std::size_t usableCores();
+
 struct InterpreterOptions {
   /// How many interpreters to start.
   std::size_t interpreters = 1;
@@ -33,8 +36,8 @@ struct InterpreterOptions {
   /// Empty means $PYPLEX_PYTHON, else the one that pyplex was built for.
   std::string python;
 
-  /// Each interpreter's threads for torch, OpenMP and BLAS. 0 means max(1, cores / interpreters),
-  /// counting only the cores that the affinity mask and the cgroup's quota allow.
+  /// Each interpreter's threads for torch, OpenMP and BLAS. 0 means max(1, usableCores() /
+  /// interpreters).
   std::size_t computeThreads = 0;
 
   /// Set in each interpreter's own copy of the host's environment.

@@ -32,7 +32,8 @@ using SetUp = std::function<void(InterpreterSession& session, Obj& replica)>;
 using Callback = std::function<void(Value result, std::exception_ptr error)>;
 
 /// The items of a Python generator or other iterable. One thread at a time may use it. Between
-/// items its interpreter serves other calls. Dropping it closes the generator.
+/// items its interpreter serves other calls. Each stream has a thread of its own, so that torch's
+/// modes stay inside it. Dropping it closes the generator.
 class ResultStream {
  public:
   class Iterator {
@@ -93,7 +94,8 @@ class ReplicatedObj {
   ReplicatedObj method(std::string_view name) const;
 
   /// Queues a call and returns at once. Throws QueueFull or ShutdownError if it cannot be queued;
-  /// every later error arrives through the future or the callback.
+  /// every later error arrives through the future or the callback. It never uses a session that
+  /// this thread holds, so waiting for it while holding one can deadlock.
   std::future<Value> callAsync(Args args = {}, Kwargs kwargs = {},
                                const CallOptions& options = {}) const;
   void callAsync(Args args, Kwargs kwargs, const CallOptions& options, Callback done) const;

@@ -12,6 +12,10 @@
 
 struct DLManagedTensor;
 
+namespace pyplex::detail {
+struct Access;
+}
+
 #pragma GCC visibility push(default)
 namespace pyplex {
 
@@ -107,6 +111,7 @@ class Tensor {
   }
 
  private:
+  friend struct detail::Access;
   struct State;
   const State& state() const noexcept;
   void checkDType(DType wanted) const;

@@ -82,6 +82,7 @@ class Value {
   bool isList() const noexcept { return kind() == Kind::List; }
   bool isTuple() const noexcept { return kind() == Kind::Tuple; }
   bool isDict() const noexcept { return kind() == Kind::Dict; }
+  bool isObject() const noexcept { return kind() == Kind::Object; }
 
   // Each of these throws ConversionError for another kind. On a temporary they return a copy, so
   // that `for (auto& item : model(args).toList())` is safe.
@@ -90,6 +91,7 @@ class Value {
   /// Accepts an int too.
   double toFloat() const;
   Tensor toTensor() const;
+  Obj toObj() const;
   const std::string& toString() const&;
   std::string toString() const&& { return toString(); }
   const std::string& toBytes() const&;

@@ -16,7 +16,7 @@ void examineMachine(Report& report) {
   for (const auto& [name, isPresent] : cpu.features) features.emplace_back(name, isPresent);
   report.set("cpu", Value::dict({{"architecture", cpu.architecture},
                                  {"model", cpu.model.empty() ? Value() : cpu.model},
-                                 {"usable_cores", detail::usableCores()},
+                                 {"usable_cores", usableCores()},
                                  {"features", Value::dict(std::move(features))},
                                  {"sve_bits", cpu.sveBits > 0 ? cpu.sveBits : Value()}}));
 
