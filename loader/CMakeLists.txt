@@ -48,6 +48,7 @@ add_library(
   tls/keys.cpp
   tls/module.cpp
   tls/static_block.cpp
+  tls/static_variables.cpp
   tls/thread_state.cpp
   unwind_guard.cpp)
 add_library(pyplex::loader ALIAS pyplex_loader)

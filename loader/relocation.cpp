@@ -193,6 +193,9 @@ void Relocator::applyTls(const Elf64_Rela& relocation, Kind kind, const Definiti
   }
   const std::uintptr_t offset = (module ? definition.symbol->st_value : 0) + relocation.r_addend;
   const std::uintptr_t number = module ? module->number() : 0;
+  if (module && definition.object == &object_ && kind != Kind::TlsModule) {
+    (kind == Kind::TlsStatic ? ownTls_.initialExec : ownTls_.dynamic).insert(offset);
+  }
   if (kind == Kind::TlsModule) {
     store(relocation.r_offset, number);
   } else if (kind == Kind::TlsOffset) {
@@ -206,8 +209,17 @@ void Relocator::applyTls(const Elf64_Rela& relocation, Kind kind, const Definiti
 }
 
 void Relocator::relocateStaticTls() {
+  std::map<std::uint64_t, std::intptr_t> separated;
+  if (!ownTls_.initialExec.empty() && !ownTls_.dynamic.empty()) {
+    const std::vector<TlsVariable> variables = findSeparableVariables(object_, ownTls_);
+    if (!variables.empty()) separated = object_.image.tls->makeStatic(variables);
+  }
   for (const auto& [relocation, kind, definition] : staticTls_) {
-    store<std::intptr_t>(relocation->r_offset, staticOffsetOf(definition) + relocation->r_addend);
+    const bool isSeparated = definition.object == &object_ && !separated.empty();
+    store<std::intptr_t>(relocation->r_offset,
+                         isSeparated
+                             ? separated.at(definition.symbol->st_value + relocation->r_addend)
+                             : staticOffsetOf(definition) + relocation->r_addend);
   }
   if (std::exchange(codeWritable_, false)) object_.mapped->setCodeWritable(false);
   writable_ = {};

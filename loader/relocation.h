@@ -1,6 +1,7 @@
 #pragma once
 
 #include "loader/symbol_lookup.h"
+#include "loader/tls/static_variables.h"
 
 namespace pyplex::loader::detail {
 
@@ -52,6 +53,7 @@ class Relocator {
   std::vector<std::uint32_t> resolved_;
   std::vector<Definition> definitions_;
 
+  TlsAccesses ownTls_;
   std::vector<Postponed> staticTls_;
   std::vector<Postponed> ifuncSymbols_;
   std::vector<const Elf64_Rela*> indirect_;

@@ -92,6 +92,31 @@ std::intptr_t TlsModule::makeStatic() {
   return staticBlock_->offset();
 }
 
+std::map<std::uint64_t, std::intptr_t> TlsModule::makeStatic(
+    std::span<const TlsVariable> variables) {
+  std::map<std::uint64_t, std::intptr_t> places;
+  std::vector<std::byte> image;
+  std::size_t strictest = 1;
+  for (const auto& [offset, size] : variables) {
+    if (offset > contents_.size || size > contents_.size - offset) {
+      throwDamaged("a thread-local variable lies outside its segment");
+    }
+    // Its place in the module is aligned at least as strictly as it needs.
+    const std::uint64_t bits = offset | contents_.alignment;
+    const std::size_t alignment = size == 1 ? 1 : bits & -bits;
+    strictest = std::max(strictest, alignment);
+    const std::size_t start = alignUp(image.size(), alignment);
+    image.resize(start + size);
+    for (std::size_t i = 0; i < size && offset + i < contents_.image.size(); ++i) {
+      image[start + i] = contents_.image[offset + i];
+    }
+    places[offset] = static_cast<std::intptr_t>(start);
+  }
+  staticVariables_.emplace(StaticBlock::reserve({image, image.size(), strictest}));
+  for (auto& place : places) place.second += staticVariables_->offset();
+  return places;
+}
+
 void* TlsModule::createBlock(std::size_t number) {
   ThreadState& thread = currentThread();
   if (number >= thread.blocks.size()) {

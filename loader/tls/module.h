@@ -6,11 +6,18 @@
 // reused, so an entry cannot go stale, and the fast path needs no check of a generation.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "loader/tls/static_block.h"
 
 namespace pyplex::loader::detail {
+
+/// A part of a module's block.
+struct TlsVariable {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
 
 class TlsModule {
  public:
@@ -31,6 +38,9 @@ class TlsModule {
   /// For initial-exec code: moves a private module to the same distance from the thread pointer in
   /// all threads, and returns that. Its template must be relocated. Throws FileError.
   std::intptr_t makeStatic();
+  /// The same for some variables alone, which nothing else reaches. Maps their offsets in the
+  /// module to their distances from the thread pointer.
+  std::map<std::uint64_t, std::intptr_t> makeStatic(std::span<const TlsVariable> variables);
 
   /// Gives the calling thread its block.
   static void* createBlock(std::size_t number);
@@ -41,6 +51,7 @@ class TlsModule {
   std::size_t number_ = 0;
   TlsTemplate contents_;
   std::size_t glibcModule_ = 0;
+  std::optional<StaticBlock> staticVariables_;
   // These two are guarded by the process mutex.
   std::optional<StaticBlock> staticBlock_;
   bool hasDynamicBlocks_ = false;

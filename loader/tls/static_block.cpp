@@ -125,7 +125,8 @@ StaticBlock::StaticBlock(const std::string& contents) {
     if (reason.starts_with(path + ": ")) reason.remove_prefix(path.size() + 2);
     throwFileError(concat("it uses initial-exec TLS, which glibc cannot provide (", reason,
                           "). Start the process with more room, as in GLIBC_TUNABLES=",
-                          "glibc.rtld.optional_static_tls=65536, or share this library"));
+                          "glibc.rtld.optional_static_tls=65536. A library that does not use "
+                          "Python or torch can be shared instead"));
   }
   offset_ = reinterpret_cast<const Stub*>(map->l_addr)->result;
   // The path is about to mean some other file, which a debugger must not open.

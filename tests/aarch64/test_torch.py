@@ -34,6 +34,19 @@ def test_with_64k_pages(served_model):
     serve(served_model, Pages64K(), "debian")
 
 
+def test_more_copies_of_pypis_c10_than_static_tls_has_room_for_whole():
+    """Its allocator has initial-exec variables, and glibc has room for 3 copies of all its TLS."""
+    library = next(PYTHONS["pypi"].parents[1].glob("lib/*/site-packages/torch/lib/libc10.so"))
+    code = f"""
+import ctypes, os
+allocate = ctypes.CDLL({str(library)!r})._ZN3c109alloc_cpuEm
+allocate.restype = ctypes.c_void_p
+ctypes.memset(allocate(4096), 1, 4096)
+os.write(1, b"ok\\n")"""
+    command = [BUILD / "bin/pyplex", "python", "--python", PYTHONS["pypi"], "-n", "64", "-c", code]
+    assert DEFAULT_CPU.run(Command(command)).check() == "ok\n" * 64
+
+
 def test_the_command_runs_code_in_each_interpreter():
     code = "import os, platform; os.write(1, f'{platform.machine()}\\n'.encode())"
     command = Command([BUILD / "bin/pyplex", "python", "-n", "2", "-c", code])

@@ -117,6 +117,7 @@ fixture(common/unresolved SOURCES lazy.c NEEDS common/left common/unique_a)
 fixture(common/dl_family SOURCES dl_family.c)
 fixture(common/services SOURCES services.c)
 fixture(common/large_static_tls SOURCES large_static_tls.c)
+fixture(common/mixed_tls SOURCES mixed_tls.c)
 fixture(common/text_relocation SOURCES text_relocation.c FLAGS -Wl,-z,notext,-z,relro)
 fixture(common/architecture SOURCES registers.c ${PYPLEX_ARCH}.c ${PYPLEX_ARCH}.S)
 

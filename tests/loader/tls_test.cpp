@@ -88,6 +88,16 @@ TEST(Tls, FourInitialExecCopiesOnEightThreads) {
             "exit 0");
 }
 
+TEST(Tls, OnlyTheInitialExecVariablesTakeStaticRoom) {
+  const std::string library = fixture("mixed_tls");
+  EXPECT_TRUE(ParsedFile(library).has(Kind::TlsStatic));
+  EXPECT_EQ(inChild([&] {
+              for (int i = 0; i < 6; ++i) checkFourCopiesOnEightThreads(library, 5 + 2, 2);
+              _exit(testing::Test::HasFailure());
+            }),
+            "exit 0");
+}
+
 TEST(Tls, KeysOutnumberGlibcsAndCostItNone) {
   auto* takeKeys = Namespace().load(fixture("services")).symbol<int(int)>("takeKeys");
   const auto nextHostKey = [] {

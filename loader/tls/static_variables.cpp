@@ -1,0 +1,61 @@
+#include "loader/tls/static_variables.h"
+
+#include <algorithm>
+#include <map>
+
+#include "loader/errors.h"
+
+namespace pyplex::loader::detail {
+namespace {
+
+/// Empty if the table does not lie within the file.
+template <typename T>
+std::span<const T> tableIn(Bytes file, std::uint64_t offset, std::uint64_t count) {
+  const bool fits = offset <= file.size() && count <= (file.size() - offset) / sizeof(T);
+  if (!fits || offset % alignof(T) != 0) return {};
+  return {reinterpret_cast<const T*>(file.data() + offset), count};
+}
+
+/// The full symbol table is not in any segment. It is empty in a stripped file.
+std::span<const Elf64_Sym> fullSymbolTable(Bytes file) {
+  for (const Elf64_Ehdr& header : tableIn<Elf64_Ehdr>(file, 0, 1)) {
+    for (const Elf64_Shdr& section : tableIn<Elf64_Shdr>(file, header.e_shoff, header.e_shnum)) {
+      if (section.sh_type != SHT_SYMTAB) continue;
+      return tableIn<Elf64_Sym>(file, section.sh_offset, section.sh_size / sizeof(Elf64_Sym));
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+std::vector<TlsVariable> findSeparableVariables(const LoadedObject& object,
+                                                const TlsAccesses& accesses) {
+  const Descriptor file = Descriptor::openForReading(object.path.c_str());
+  if (!file) return {};
+  const struct stat status = file.regularFileStatus();
+  if (std::pair(status.st_dev, status.st_ino) != object.fileIdentity) return {};
+  const Mapping contents = Mapping::ofFile(file);
+
+  std::map<std::uint64_t, std::uint64_t> sizes;
+  for (const Elf64_Sym& symbol : fullSymbolTable(contents.bytes())) {
+    const bool isVariable = ELF64_ST_TYPE(symbol.st_info) == STT_TLS && symbol.st_size != 0;
+    if (!isVariable || symbol.st_shndx == SHN_UNDEF) continue;
+    const bool isStatic = accesses.initialExec.contains(symbol.st_value);
+    // With no relocation of its own, a variable is reached from a neighbour's address.
+    if (isStatic == accesses.dynamic.contains(symbol.st_value)) return {};
+    if (!isStatic) continue;
+    if (ELF64_ST_BIND(symbol.st_info) != STB_LOCAL) return {};
+    const auto next = accesses.dynamic.lower_bound(symbol.st_value);
+    if (next != accesses.dynamic.end() && *next - symbol.st_value < symbol.st_size) return {};
+    sizes[symbol.st_value] = std::max(sizes[symbol.st_value], symbol.st_size);
+  }
+  if (sizes.size() != accesses.initialExec.size()) return {};
+
+  std::vector<TlsVariable> variables;
+  variables.reserve(sizes.size());
+  for (const auto& [offset, size] : sizes) variables.push_back({offset, size});
+  return variables;
+}
+
+}  // namespace pyplex::loader::detail
