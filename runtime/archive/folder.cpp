@@ -88,7 +88,10 @@ class Folder final : public Container {
  private:
   /// `folder` is relative to the top, and is empty or ends in a slash.
   void walk(const std::string& folder) {
-    for (const std::string& name : namesIn(top_ + folder)) add(folder + name);
+    for (const std::string& name : namesIn(top_ + folder)) {
+      // In a clone, that holds further copies of the weights.
+      if (name != ".git") add(folder + name);
+    }
   }
 
   void add(const std::string& path) {

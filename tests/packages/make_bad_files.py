@@ -76,6 +76,10 @@ def make_bad_folders(folder):
 
     (copy("escaping_link") / "secret").symlink_to(folder / "mlp.pt")
     os.mkfifo(copy("with_pipe") / "pipe")
+    os.truncate(next(copy("emptied_weight").glob(".data/*.storage")), 0)
+    with zipfile.ZipFile(folder / "scripted.pt") as scripted:
+        scripted.extractall(folder / "short_script_weight")
+    os.truncate(next((folder / "short_script_weight").glob("*/data/0")), 4)
     (folder / "empty_folder").mkdir()
     (folder / "hugging_face").mkdir()
     (folder / "hugging_face" / "config.json").write_text("{}")

@@ -131,6 +131,8 @@ TEST(Package, ErrorsNameTheFileAndTheCause) {
       {"needy.pt", "the module 'not_installed_anywhere', which is not installed"},
       {"no_source.pt", "neither holds it nor lists it as extern"},
       {"no_storage.pt", "holds no '.data/0.storage'"},
+      {"emptied_weight", ".storage' has 0 of its"},
+      {"short_script_weight", "'data/0' has 4 of its"},
       {"short_pickle.pt", "EOFError"},
       {"future_version.pt", "version 9999"},
       {"no_pickle.pt", "holds no pickle"},

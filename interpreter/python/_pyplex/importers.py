@@ -19,7 +19,7 @@ import torch
 from torch.package import PackageImporter
 from torch.package.package_importer import _package_imported_modules
 
-from . import storages, torchscript
+from . import storage_sizes, storages, torchscript
 from .archives import (
     Archive,
     Hold,
@@ -44,6 +44,9 @@ class _Reader(torch._C.PyTorchFileReader):
 
     def __init__(self, archive: Archive) -> None:
         script = [record for record in archive.places if record.startswith(torchscript.FOLDER)]
+        for record in script:
+            if record.endswith(("/data.pkl", "/constants.pkl")):
+                storage_sizes.check(archive, record, ".data/")
         super().__init__(make_zip(archive.read_all([*torchscript.HEADER_RECORDS, *script])))
         self.name = archive.name
         self.archive = weakref.ref(archive)
@@ -114,6 +117,9 @@ class SharingImporter(PackageImporter):
         self._contexts.append(context)
 
     def load_pickle(self, package: str, resource: str, map_location: Any = None) -> Any:
+        archive, record = self.zip_reader.archive(), self._zipfile_path(package, resource)
+        if archive is not None and record in archive.places:
+            storage_sizes.check(archive, record, ".data/", ".storage")
         with load_lock:
             storages.hide_torchs_own_warning()
             result = super().load_pickle(package, resource, map_location)

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch.jit._recursive import wrap_cpp_module
 
-from . import storages
+from . import storage_sizes, storages
 from .archives import Archive, Place, make_zip
 
 # What torch's zip reader looks at as it opens a file.
@@ -38,6 +38,8 @@ def build_module(records: Mapping[str, bytes], tensors: Mapping[str, torch.Tenso
 
 def load_file(archive: Archive) -> Any:
     """Loads what torch.jit.save wrote."""
+    storage_sizes.check(archive, "data.pkl", "data/")
+    storage_sizes.check(archive, "constants.pkl", "constants/")
     records = archive.read_all(HEADER_RECORDS)
     records[f"{FOLDER}{_MODULE_ID}/data.pkl"] = archive.read("data.pkl")
     # Both pickles number their storages from 0, while in a package they share one set of keys.
