@@ -35,14 +35,14 @@ void report(Core& core, LogLevel level, std::size_t index, const char* text) noe
 
 }  // namespace
 
-Job::Job(Core& core, Work work, Deadline deadline, Callback done)
+Job::Job(Core& core, Work work, Deadline deadline, ResultCallback done)
     : core_(core.shared_from_this()),
       deadline_(deadline),
       hasCallback_(static_cast<bool>(done)),
       work_(std::move(work)),
       done_(std::move(done)) {}
 
-void Job::submit(Core& core, Work work, Deadline deadline, Callback done, bool isQuick) {
+void Job::submit(Core& core, Work work, Deadline deadline, ResultCallback done, bool isQuick) {
   const auto job = std::make_shared<Job>(core, std::move(work), deadline, std::move(done));
   job->isQuick_ = isQuick;
   job->enqueue(nullptr, true);
@@ -211,7 +211,7 @@ void Job::deliver(std::unique_lock<std::mutex> lock, Value result, std::exceptio
   finished_ = true;
   const std::optional<Timer::Ticket> ticket = ticket_;
   Work neverStarted = std::exchange(work_, nullptr);
-  const Callback done = std::exchange(done_, nullptr);
+  const ResultCallback done = std::exchange(done_, nullptr);
   if (!done) {
     result_ = std::exchange(result, {});
     error_ = error;
@@ -222,7 +222,7 @@ void Job::deliver(std::unique_lock<std::mutex> lock, Value result, std::exceptio
   if (ticket) core_->timer().cancel(*ticket);
   if (!done) return;
 
-  const auto callBack = [core = core_](const Callback& callback, Value value,
+  const auto callBack = [core = core_](const ResultCallback& callback, Value value,
                                        const std::exception_ptr& failure) {
     if (!catchAll([&] { callback(std::move(value), failure); })) return;
     catchAll([&] { core->log({LogLevel::Error, 0, "pyplex", "a call's callback threw"}); });

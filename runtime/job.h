@@ -28,7 +28,7 @@ class Job final : public Pool::Waiter, public std::enable_shared_from_this<Job> 
 
   /// Queues a job whose outcome goes to `done`. Throws QueueFull or ShutdownError.
   /// Only one that `isQuick` may run on the timer's thread.
-  static void submit(Core& core, Work work, Deadline deadline, Callback done, bool isQuick);
+  static void submit(Core& core, Work work, Deadline deadline, ResultCallback done, bool isQuick);
 
   /// Starts a job that this thread will wait() for, on `wanted` or else on any interpreter. It
   /// uses a session that the thread holds, if there is one. With `thread`, it runs there.
@@ -37,7 +37,7 @@ class Job final : public Pool::Waiter, public std::enable_shared_from_this<Job> 
   Value wait();
 
   /// For the two functions above only.
-  Job(Core& core, Work work, Deadline deadline, Callback done);
+  Job(Core& core, Work work, Deadline deadline, ResultCallback done);
 
  private:
   void enqueue(Slot* wanted, bool bounded);
@@ -67,7 +67,7 @@ class Job final : public Pool::Waiter, public std::enable_shared_from_this<Job> 
   std::condition_variable changed_;
   /// Taken by whoever starts the job or gives it another outcome.
   Work work_;
-  Callback done_;
+  ResultCallback done_;
   std::optional<Timer::Ticket> ticket_;
   std::shared_ptr<Instance> runningOn_;
   bool stuck_ = false;

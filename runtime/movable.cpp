@@ -58,7 +58,7 @@ Pickled pickle(const Obj& object) try {
 
 }  // namespace
 
-ReplicatedObj InterpreterManager::createMovable(const Obj& object, SetUp setUp) const {
+ReplicatedObj InterpreterManager::createMovable(const Obj& object, ReplicaSetUp setUp) const {
   ReplicatedObj sources = replicate([pickled = pickle(object)](InterpreterSession& session) {
     return session.global(kModule, "open_movable")({pickled.manifest, pickled.files(session)});
   });

@@ -61,7 +61,7 @@ State makeState(const std::shared_ptr<detail::Core>& core, Archive read) {
 }
 
 /// Replicates function(opened archive, *args), and loads the first replica.
-ReplicatedObj load(const State& state, const char* function, Args args, SetUp setUp) {
+ReplicatedObj load(const State& state, const char* function, Args args, ReplicaSetUp setUp) {
   if (state->placement) setUp = detail::placeThen(*state->placement, std::move(setUp));
   auto make = [state, function, args = std::move(args),
                setUp = std::move(setUp)](InterpreterSession& session) {
@@ -117,7 +117,7 @@ Package Package::withPlacement(Placement placement) const {
 }
 
 ReplicatedObj Package::loadPickle(std::string_view package, std::string_view resource,
-                                  SetUp setUp) const {
+                                  ReplicaSetUp setUp) const {
   requireTorchPackage(*state_->archive, "pickles");
   if (!state_->archive->find(recordName(package, resource))) {
     throw PackageError(name() + " holds no pickle " + std::string(package) + "/" +
@@ -126,7 +126,7 @@ ReplicatedObj Package::loadPickle(std::string_view package, std::string_view res
   return load(state_, "load_pickle", {package, resource}, std::move(setUp));
 }
 
-ReplicatedObj Package::loadModel(SetUp setUp) const {
+ReplicatedObj Package::loadModel(ReplicaSetUp setUp) const {
   if (kind() != PackageKind::TorchPackage) {
     const char* function = kind() == PackageKind::TorchScript ? "load_torchscript" : "load_export";
     return load(state_, function, {}, std::move(setUp));

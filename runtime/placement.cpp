@@ -63,7 +63,7 @@ void checkPlacement(const Placement& placement) {
   }
 }
 
-SetUp placeThen(Placement placement, SetUp next) {
+ReplicaSetUp placeThen(Placement placement, ReplicaSetUp next) {
   return [placement = std::move(placement), next = std::move(next),
           weights = std::make_shared<SharedWeights>()](InterpreterSession& session, Obj& replica) {
     {

@@ -10,6 +10,6 @@ namespace pyplex::detail {
 void checkPlacement(const Placement& placement);
 
 /// A set-up for the replicas of one model, which places each and then runs `next`, if there is one.
-SetUp placeThen(Placement placement, SetUp next);
+ReplicaSetUp placeThen(Placement placement, ReplicaSetUp next);
 
 }  // namespace pyplex::detail

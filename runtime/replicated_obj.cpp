@@ -53,7 +53,7 @@ ReplicatedObj ReplicatedObj::method(std::string_view name) const {
 }
 
 void ReplicatedObj::callAsync(Args args, Kwargs kwargs, const CallOptions& options,
-                              Callback done) const {
+                              ResultCallback done) const {
   if (!done) throw InvalidArgument("callAsync's callback is empty");
   Job::submit(Access::replicas(*this).core(),
               callAsWork(*this, std::move(args), std::move(kwargs), options), options.deadline,

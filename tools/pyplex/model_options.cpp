@@ -94,7 +94,7 @@ void ModelOptions::convertInputs(const InterpreterManager& manager, Inputs& inpu
 }
 
 ReplicatedObj ModelOptions::load(const InterpreterManager& manager) const {
-  SetUp setUp;
+  ReplicaSetUp setUp;
   if (eval_) setUp = [](InterpreterSession&, Obj& replica) { replica.attr("eval")(); };
 
   const Package package = manager.loadPackage(path_);

@@ -68,7 +68,7 @@ class InterpreterManager {
 
   /// Pickles an object, so that every interpreter can have a replica. The replicas share one
   /// copy of its tensors, copy-on-write. The thread must hold a session on its interpreter.
-  ReplicatedObj createMovable(const Obj& object, SetUp setUp = {}) const;
+  ReplicatedObj createMovable(const Obj& object, ReplicaSetUp setUp = {}) const;
 
   /// An object that `make` builds in each interpreter, when that one first needs it. `make` may
   /// run on several threads at once.

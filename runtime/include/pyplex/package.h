@@ -51,11 +51,11 @@ class Package {
   /// Loads a pickle in one interpreter now, so that a fault shows here, and in the others when
   /// they first need it. Replicas share their weights, copy-on-write.
   ReplicatedObj loadPickle(std::string_view package, std::string_view resource,
-                           SetUp setUp = {}) const;
+                           ReplicaSetUp setUp = {}) const;
 
   /// Loads the file's one model: model/model.pkl, else the only pickle, or the module in a
   /// TorchScript or .pt2 file.
-  ReplicatedObj loadModel(SetUp setUp = {}) const;
+  ReplicatedObj loadModel(ReplicaSetUp setUp = {}) const;
 
   std::string loadText(std::string_view package, std::string_view resource) const;
   std::string loadBinary(std::string_view package, std::string_view resource) const;

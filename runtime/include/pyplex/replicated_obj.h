@@ -25,11 +25,11 @@ namespace pyplex {
 
 /// Runs on each replica after it loads, to call eval() or to choose a dtype or a device. Assign
 /// to `replica` to serve another object instead. It may run on several threads at once.
-using SetUp = std::function<void(InterpreterSession& session, Obj& replica)>;
+using ReplicaSetUp = std::function<void(InterpreterSession& session, Obj& replica)>;
 
 /// Receives the outcome of an asynchronous call, exactly once: a result, or else an error. It
 /// runs on one of pyplex's threads, so it should be quick and must not wait for a future.
-using Callback = std::function<void(Value result, std::exception_ptr error)>;
+using ResultCallback = std::function<void(Value result, std::exception_ptr error)>;
 
 /// The items of a Python generator or other iterable. One thread at a time may use it. Between
 /// items its interpreter serves other calls. Each stream has a thread of its own, so that torch's
@@ -98,7 +98,7 @@ class ReplicatedObj {
   /// this thread holds, so waiting for it while holding one can deadlock.
   std::future<Value> callAsync(Args args = {}, Kwargs kwargs = {},
                                const CallOptions& options = {}) const;
-  void callAsync(Args args, Kwargs kwargs, const CallOptions& options, Callback done) const;
+  void callAsync(Args args, Kwargs kwargs, const CallOptions& options, ResultCallback done) const;
 
   /// Calls a replica and iterates over what it returns. The deadline covers the whole stream.
   ResultStream stream(const Args& args = {}, const Kwargs& kwargs = {},
