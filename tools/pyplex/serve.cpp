@@ -1,5 +1,4 @@
 // pyplex serve: the inference server.
-#include <sched.h>
 
 #include <algorithm>
 #include <charconv>
@@ -19,11 +18,7 @@ constexpr const char* kTokenVariable = "PYPLEX_TOKEN";
 constexpr std::size_t kInterpretersPerNetworkThread = 4;
 
 /// One for each core, but no more than a small container's memory allows.
-std::size_t defaultInterpreters() {
-  cpu_set_t cpus;
-  constexpr int kMost = 8;
-  return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? std::min(CPU_COUNT(&cpus), kMost) : kMost;
-}
+std::size_t defaultInterpreters() { return std::min(usableCores(), std::size_t{8}); }
 
 class ServeCommand final : public Command {
  public:
