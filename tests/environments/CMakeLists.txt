@@ -20,6 +20,7 @@ pyplex_environment_test(scale scale "not slow")
 
 pyplex_environment_test(matrix matrix "not default" full)
 pyplex_environment_test(libraries libraries "" full)
+pyplex_environment_test(upstream_suites upstream_suites "" full)
 pyplex_environment_test(big_scale scale "slow" full)
 # It takes most of the machine's memory.
 set_tests_properties(environments.big_scale PROPERTIES RUN_SERIAL ON)
