@@ -83,15 +83,20 @@ finish_sysroot() {
   fi
 }
 
+# install_wheels FOLDER: installs those that $wheels lists.
+install_wheels() {
+  say "Installing PyPI's aarch64 wheels of ${wheels[*]} into $1"
+  "$toolchain/bin/python" -I -m pip install --quiet --root-user-action ignore --no-compile \
+    --no-cache-dir --only-binary :all: --platform=manylinux{2014,_2_{17..41}}_aarch64 \
+    --target "$1" "${wheels[@]}"
+}
+
 # $aarch64/wheels: a venv of Debian's Python with PyPI's wheels, as new as they were when it was
 # made. It takes about 6 GiB, since torch's wheel for Arm comes with CUDA.
 check_wheels() { [[ $(<"$1/.packages") == "${wheels[*]}" ]]; }
 create_wheels() {
   local packages=$1/lib/python3.13/site-packages
-  say "Installing PyPI's aarch64 wheels of ${wheels[*]} into $1"
-  "$toolchain/bin/python" -I -m pip install --quiet --root-user-action ignore --no-compile \
-    --no-cache-dir --only-binary :all: --platform=manylinux{2014,_2_{17..41}}_aarch64 \
-    --target "$packages" "${wheels[@]}"
+  install_wheels "$packages"
   compile_python "$packages"/{numpy,torch,torchgen,typing_extensions.py}
   mkdir "$1/bin"
   ln -s "$target_python" "$1/bin/python"
@@ -100,10 +105,22 @@ create_wheels() {
   echo "${wheels[*]}" >"$1/.packages"
 }
 
+# $aarch64/libraries: further wheels, for PYTHONPATH, which can change without fetching torch again.
+create_libraries() {
+  install_wheels "$1"
+  compile_python "$1"/{numpy,scipy,sklearn,joblib,tokenizers}
+  echo "${wheels[*]}" >"$1/.packages"
+}
+set_up_libraries() {
+  local wheels=(scikit-learn 'tokenizers==0.23.*') # as transformers 5.27 uses
+  ensure_cached aarch64/libraries check_wheels create_libraries
+}
+
 # What only the full suite uses.
 set_up_matrix() {
   local wheels=(torch numpy)
   ensure_cached aarch64/wheels check_wheels create_wheels
+  set_up_libraries
   debian_unpack "$aarch64/kernel-16k" trixie arm64 true linux-image-arm64-16k busybox-static
   debian_unpack "$aarch64/qemu-system" trixie amd64 true qemu-system-arm
   # Later versions of qemu have lost the option that sets the page size.
