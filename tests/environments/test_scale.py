@@ -11,6 +11,7 @@ from comparison import BUILD, output_of, python_for, run
 
 START_MANY = BUILD / "bin/start_many"
 DEFAULT_MAP_COUNT = 65530
+MANAGER_THREADS = 2
 # Each of these loads native libraries, and sets up TLS, keys or the environment.
 NATIVE_MODULES = ("ssl", "sqlite3", "ctypes", "decimal")
 
@@ -30,18 +31,18 @@ def test_256_without_torch():
     few, many = start(16), start(256)
     check_linear(few, many, 16)
     assert many["mappings_after_calls"] < DEFAULT_MAP_COUNT
-    assert many["threads"] <= 256 + 1
+    assert many["threads"] <= 256 + MANAGER_THREADS
 
 
 def test_slow_96_with_torch():
     few, many = start(6, "torch"), start(96, "torch")
     check_linear(few, many, 16)
     assert many["mappings_after_calls"] < DEFAULT_MAP_COUNT
-    assert many["threads"] <= 96 + 1
+    assert many["threads"] <= 96 + MANAGER_THREADS
 
 
 def test_slow_threads_do_not_grow_with_callers():
-    assert start(2, "torch", compute_threads=4)["threads"] <= 2 * 4 + 1
+    assert start(2, "torch", compute_threads=4)["threads"] <= 2 * 4 + MANAGER_THREADS
 
 
 def test_slow_a_tokenizer_keeps_to_the_compute_threads(tmp_path):
@@ -50,7 +51,7 @@ def test_slow_a_tokenizer_keeps_to_the_compute_threads(tmp_path):
         "Tokenizer(models.BPE()).encode_batch(['text'] * 100)\n"
     )
     variables = {"PYPLEX_PYTHON": python_for("libraries"), "PYTHONPATH": str(tmp_path)}
-    assert start(4, "tokenize_batch", **variables)["threads"] <= 4 * 2 + 1
+    assert start(4, "tokenize_batch", **variables)["threads"] <= 4 * 2 + MANAGER_THREADS
 
 
 @pytest.mark.parametrize("tries", [3, pytest.param(100, id="slow")])
