@@ -22,10 +22,11 @@ struct Tensor::State {
 };
 
 const Tensor::State& Tensor::state() const noexcept {
-  // Never destroyed, so that a static's destructor may still use an empty Tensor.
-  constexpr auto makeEmpty = [] { return new State{nullptr, {0}, {1}, 0, DType::Float32, {}, {}}; };
   if (state_) return *state_;
-  static const State* const empty = makeEmpty();
+  // Never destroyed, so that a static's destructor may still use an empty Tensor.
+  alignas(State) static std::byte storage[sizeof(State)];
+  static const State* const empty =
+      new (storage) State{nullptr, {0}, {1}, 0, DType::Float32, {}, {}};
   return *empty;
 }
 
