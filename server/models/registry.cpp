@@ -19,6 +19,12 @@ Refusal noSuchModel(std::string_view name) {
   return Refusal("there is no model " + inQuotes(name), Status::NotFound);
 }
 
+bool isReady(const Registry::Versions& versions) {
+  return !versions.empty() && std::all_of(versions.begin(), versions.end(), [](const auto& model) {
+    return model->environment().canServe();
+  });
+}
+
 }  // namespace
 
 Registry::Registry(const ServerOptions& options, Environments& environments, Metrics& metrics)
@@ -72,13 +78,15 @@ std::map<std::string, bool> Registry::readiness() const {
   const std::lock_guard lock(mutex_);
   std::map<std::string, bool> readiness;
   for (const auto& [name, entry] : entries_) {
-    if (!entry.isExpected) continue;
-    readiness[name] =
-        !entry.versions.empty() &&
-        std::all_of(entry.versions.begin(), entry.versions.end(),
-                    [](const auto& model) { return model->environment().canServe(); });
+    if (entry.isExpected) readiness[name] = isReady(entry.versions);
   }
   return readiness;
+}
+
+bool Registry::isAnyReady() const {
+  const std::lock_guard lock(mutex_);
+  return std::any_of(entries_.begin(), entries_.end(),
+                     [](const auto& named) { return isReady(named.second.versions); });
 }
 
 std::vector<Registry::IndexEntry> Registry::index() const {
@@ -109,6 +117,9 @@ std::vector<Registry::IndexEntry> Registry::index() const {
 }
 
 void Registry::load(const std::string& name) {
+  if (const auto given = options_.models.find(name); given != options_.models.end()) {
+    return load(name, {{given->second}, {}}, false);
+  }
   // The name is only ever looked up among those on disk, and never becomes part of a path.
   const std::map<std::string, ModelSource> known = sources();
   const auto found = known.find(name);
@@ -163,9 +174,7 @@ void Registry::load(const std::string& name, const ModelSource& source, bool onl
 Registry::Versions Registry::loadVersions(const std::string& name,
                                           const std::vector<VersionFiles>& found,
                                           const Versions& reusable) {
-  const std::map<std::string, bool> ready = readiness();
-  const bool hasTraffic =
-      std::any_of(ready.begin(), ready.end(), [](auto& is) { return is.second; });
+  const bool hasTraffic = isAnyReady();
   Versions versions;
   std::size_t wanted = 1;
   for (std::size_t i = 0; i < std::min(wanted, found.size()); ++i) {

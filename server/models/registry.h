@@ -57,6 +57,7 @@ class Registry {
   };
 
   std::map<std::string, ModelSource> sources() const;
+  bool isAnyReady() const;
   void load(const std::string& name, const ModelSource& source, bool onlyIfChanged);
   Versions loadVersions(const std::string& name, const std::vector<VersionFiles>& found,
                         const Versions& reusable);
