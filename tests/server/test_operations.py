@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -99,7 +100,11 @@ def test_readiness_shows_what_can_really_serve(files, tmp_path):
 
         server.infer("block", text("fifo", fifo)).error(504)
         wait_until(lambda: probes() == [503, 503, 503])
+        # Long enough for a replacement beyond the limit to begin, if there were one.
+        time.sleep(1.5)
         assert server.metric("pyplex_interpreter_replacements_total") == 1
+        os.close(os.open(fifo, os.O_WRONLY))
+        wait_until(lambda: probes() == [200, 200, 200])
 
 
 def test_a_full_queue_answers_at_once_and_sigterm_drains_it(files, tmp_path, background):

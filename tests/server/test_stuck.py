@@ -1,9 +1,10 @@
 """Loads and replacements that meet an interpreter which does not come back."""
 
 import os
+import time
 
 import pytest
-from harness import PATIENCE, Gate, Server, place, text, wait_until
+from harness import PATIENCE, Gate, Server, place, text, traffic, wait_until
 
 
 @pytest.fixture
@@ -46,3 +47,28 @@ def test_a_replacement_that_hangs_fails_liveness(files, tmp_path, fifo):
         loading.open()
         server.wait_for("interpreter_replaced")
         assert server.get("/v2/health/live").status == 200
+
+
+@pytest.mark.full
+def test_interpreters_are_replaced_up_to_the_limit_while_the_other_serves(files, tmp_path, fifo):
+    place(files / "double.pt", tmp_path / "double.pt", request_timeout=PATIENCE)
+    place(files / "methods.pt", tmp_path / "block.pt", method="block", request_timeout=2)
+    options = ["-n", 2, "--replace-after", 0.1, "--max-replacements", 2]
+    with Server("--model-repository", tmp_path, *options) as server:
+
+        def stuck():
+            return server.metric(f'pyplex_interpreters{{python="{python}",state="stuck"}}')
+
+        python = server.wait_for("interpreters_started")["python"]
+        with traffic(server, "double", callers=1):
+            for left in (1, 0):
+                assert "running" in server.infer("block", text("fifo", fifo)).error(504)
+                server.wait_for("interpreter_replaced", replacements_left=left)
+                assert stuck() == 0
+            assert "running" in server.infer("block", text("fifo", fifo)).error(504)
+            wait_until(lambda: stuck() == 1)
+            time.sleep(1)
+        assert (stuck(), server.metric("pyplex_interpreter_replacements_total")) == (1, 2)
+        assert server.get("/v2/health/ready").status == server.get("/v2/health/live").status == 200
+        release(fifo)
+        wait_until(lambda: stuck() == 0)
