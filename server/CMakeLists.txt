@@ -4,6 +4,7 @@ include("${PROJECT_SOURCE_DIR}/third_party/Server.cmake")
 # From bytes to tensors and back. It opens no socket and starts no Python.
 add_library(
   pyplex_protocol STATIC
+  http/body_budget.cpp
   http/compression.cpp
   http/message.cpp
   http/parser.cpp

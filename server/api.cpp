@@ -87,11 +87,15 @@ void Api::handle(Request request, Reply reply) {
       }
       return workers.post(
           [this, route, reply, kept = std::make_shared<Request>(std::move(request))] {
+            Response response;
             try {
-              reply(postToRepository(route, *kept));
+              response = postToRepository(route, *kept);
             } catch (const std::exception& error) {
-              reply(responseTo(error));
+              response = responseTo(error);
             }
+            // First, so that the client's next request finds the room free.
+            kept->share.release();
+            reply(std::move(response));
           });
     }
     model = parts_.registry.find(route.model, route.version);
@@ -188,7 +192,7 @@ Response Api::modelReady(const Route& route) const {
 }
 
 Response Api::metrics() const {
-  Snapshot now{parts_.registry.readiness(), {}};
+  Snapshot now{parts_.registry.readiness(), {}, parts_.bodies.used()};
   for (const Environment* environment : parts_.environments.all()) {
     const ManagerStats stats = environment->manager().stats();
     now.pools.push_back({environment->python(),

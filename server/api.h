@@ -15,6 +15,7 @@ class Api final : public Handler {
   struct Parts {
     const ServerOptions& options;
     Metrics& metrics;
+    const BodyBudget& bodies;
     Environments& environments;
     Registry& registry;
     /// For work that would hold up a network thread.

@@ -15,6 +15,16 @@ constexpr std::size_t kMostElementsWrittenInPlace = 2048;
 /// A smaller response gains less time on the network than compressing it takes.
 constexpr std::size_t kLeastBytesCompressed = 16384;
 
+/// Two bytes of JSON can become eight in a tensor, and an empty string becomes an object.
+std::size_t bytesIn(const std::vector<NamedTensor>& inputs) {
+  std::size_t bytes = 0;
+  for (const NamedTensor& input : inputs) {
+    bytes += input.tensor.nbytes();
+    for (const std::string& string : input.strings) bytes += sizeof(std::string) + string.size();
+  }
+  return bytes;
+}
+
 class Exchange : public std::enable_shared_from_this<Exchange> {
  public:
   Exchange(std::shared_ptr<Model> model, Request request, Reply reply, Workers& workers)
@@ -55,6 +65,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     InferenceRequest parsed = parseInferenceRequest(request_.body, request_.jsonLength);
     request_.body = Buffer();
     format_ = std::move(parsed.format);
+    request_.share.growTo(bytesIn(parsed.inputs));
     model_->infer(std::move(parsed.inputs), start_ + fromSeconds(model_->requestTimeout()),
                   [self = shared_from_this()](Outputs outputs, const std::exception_ptr& error) {
                     self->guarded([&] {
@@ -88,7 +99,6 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
                         " (--request-timeout): " + failure.message;
     }
     Response response = errorResponse(failure.status, failure.message);
-    if (failure.status == Status::Unavailable) response.addHeader("Retry-After", "1");
     // Under overload, a line for each refusal would only add to the load.
     const LogLevel level = failure.status == Status::Unavailable    ? LogLevel::Debug
                            : failure.status < Status::InternalError ? LogLevel::Info
@@ -110,6 +120,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     model_->metrics().observeRequest(response.status, seconds);
     // First, so that the client's next request finds the place free.
     admission_.reset();
+    request_.share.release();
     reply_(std::move(response));
   }
 

@@ -90,6 +90,10 @@ std::vector<prometheus::MetricFamily> collect(const Snapshot& now) {
   auto& replacements =
       declare(registry, prometheus::BuildCounter(), "pyplex_interpreter_replacements_total",
               "Attempts to replace a stuck interpreter.");
+  declare(registry, prometheus::BuildGauge(), "pyplex_request_body_bytes",
+          "What the bodies of the requests in flight count against their limit.")
+      .Add({})
+      .Set(static_cast<double>(now.bodyBytes));
   for (const auto& [name, isReady] : now.readiness) ready.Add({{"model", name}}).Set(isReady);
   for (const Snapshot::Pool& pool : now.pools) {
     for (const auto& [state, count] :

@@ -28,6 +28,7 @@ struct Snapshot {
   };
   std::map<std::string, bool> readiness;
   std::vector<Pool> pools;
+  std::size_t bodyBytes;
 };
 
 /// Any thread may use it.

@@ -33,6 +33,7 @@ struct ServerOptions {
   /// Empty means that none is asked for.
   std::string token;
   std::size_t maxBodyBytes = std::size_t{256} << 20;
+  std::size_t maxTotalBodyBytes = std::size_t{4096} << 20;
   double idleTimeout = 75;
   double drainDelay = 0;
   double drainTimeout = 90;

@@ -38,11 +38,11 @@ class Server {
   explicit Server(const ServerOptions& options) : options_(options) {
     environments_.emplace(options);
     registry_.emplace(options, *environments_, metrics_);
-    api_.emplace(Api::Parts{options, metrics_, *environments_, *registry_, workers_, loader_});
+    api_.emplace(Api::Parts{options, metrics_, bodies_, *environments_, *registry_, workers_, loader_});
     // It listens first, so that probes are answered while the models load.
     listener_.emplace(
         ListenerOptions{options.host, options.port, options.networkThreads, connectionLimit(),
-                        options.maxBodyBytes, fromSeconds(options.idleTimeout)},
+                        options.maxBodyBytes, bodies_, fromSeconds(options.idleTimeout)},
         *api_);
     log(LogLevel::Info, "listening", {{"url", listener_->url()}, {"version", version()}});
   }
@@ -155,6 +155,7 @@ class Server {
   bool isHurried_ = false;
 
   Metrics metrics_;
+  BodyBudget bodies_{options_.maxTotalBodyBytes};
   std::optional<Environments> environments_;
   std::optional<Registry> registry_;
   Workers workers_{std::max<std::size_t>(2, options_.pool.interpreters)};

@@ -28,16 +28,32 @@ std::optional<Coding> codingNamed(std::string_view name) {
   return equalsIgnoringCase(name, "x-gzip") ? std::optional(Coding::Gzip) : std::nullopt;
 }
 
-void commitWithin(Buffer& output, std::size_t count, std::size_t limit) {
-  output.commit(count);
-  if (output.size() > limit) throw bodyTooLarge("the decompressed body", limit);
-}
+/// The decompressed body, which stays within its own limit and the budget of all bodies.
+class Output {
+ public:
+  Output(Request& request, std::size_t limit)
+      : share_(request.share), limit_(limit), buffer_(request.jsonLength.value_or(0)) {}
+
+  /// Room for kStep bytes.
+  char* prepare() { return buffer_.prepare(kStep); }
+  void commit(std::size_t count) {
+    buffer_.commit(count);
+    if (buffer_.size() > limit_) throw bodyTooLarge("the decompressed body", limit_);
+    share_.growTo(buffer_.size());
+  }
+  Buffer take() noexcept { return std::move(buffer_); }
+
+ private:
+  BodyBudget::Share& share_;
+  const std::size_t limit_;
+  Buffer buffer_;
+};
 
 [[noreturn]] void refuseDamaged(const char* cause) {
   throw Refusal(std::string("cannot decompress the body as its Content-Encoding says: ") + cause);
 }
 
-void inflateInto(Buffer& output, std::string_view input, std::size_t limit) {
+void inflateInto(Output& output, std::string_view input) {
   z_stream stream{};
   if (inflateInit2(&stream, MAX_WBITS + kAnyWrapper) != Z_OK) throw std::bad_alloc();
   const std::unique_ptr<z_stream, int (*)(z_stream*)> owner(&stream, inflateEnd);
@@ -48,27 +64,27 @@ void inflateInto(Buffer& output, std::string_view input, std::size_t limit) {
     const auto offered = static_cast<uInt>(std::min<std::size_t>(input.size(), UINT_MAX));
     stream.next_in = reinterpret_cast<const Bytef*>(input.data());
     stream.avail_in = offered;
-    stream.next_out = reinterpret_cast<Bytef*>(output.prepare(kStep));
+    stream.next_out = reinterpret_cast<Bytef*>(output.prepare());
     stream.avail_out = kStep;
     status = inflate(&stream, Z_NO_FLUSH);
     if (status != Z_OK && status != Z_STREAM_END) {
       refuseDamaged(stream.msg != nullptr ? stream.msg : "it is truncated");
     }
     input.remove_prefix(offered - stream.avail_in);
-    commitWithin(output, kStep - stream.avail_out, limit);
+    output.commit(kStep - stream.avail_out);
   }
 }
 
-void unzstdInto(Buffer& output, std::string_view bytes, std::size_t limit) {
+void unzstdInto(Output& output, std::string_view bytes) {
   const std::unique_ptr<ZSTD_DCtx, std::size_t (*)(ZSTD_DCtx*)> context(ZSTD_createDCtx(),
                                                                         ZSTD_freeDCtx);
   if (!context) throw std::bad_alloc();
   ZSTD_inBuffer input{bytes.data(), bytes.size(), 0};
   while (true) {
-    ZSTD_outBuffer room{output.prepare(kStep), kStep, 0};
+    ZSTD_outBuffer room{output.prepare(), kStep, 0};
     const std::size_t unfinished = ZSTD_decompressStream(context.get(), &room, &input);
     if (ZSTD_isError(unfinished)) refuseDamaged(ZSTD_getErrorName(unfinished));
-    commitWithin(output, room.pos, limit);
+    output.commit(room.pos);
     if (input.pos < input.size) continue;
     if (unfinished == 0) return;
     if (room.pos < room.size) refuseDamaged("it is truncated");
@@ -110,9 +126,9 @@ void decompress(Request& request, std::size_t limit) {
     throw Refusal("Content-Encoding must be gzip, deflate or zstd, and is " + inQuotes(name),
                   Status::UnsupportedMediaType);
   }
-  Buffer output(request.jsonLength.value_or(0));
-  (coding == Coding::Zstd ? unzstdInto : inflateInto)(output, request.body.view(), limit);
-  request.body = std::move(output);
+  Output output(request, limit);
+  (coding == Coding::Zstd ? unzstdInto : inflateInto)(output, request.body.view());
+  request.body = output.take();
 }
 
 std::optional<Coding> chooseCoding(std::string_view acceptEncoding) {

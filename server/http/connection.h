@@ -45,6 +45,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     enter(Phase::Idle);
     guarded([this] {
       parser_.emplace(context_.options.maxBodyBytes);
+      parser_->request().share = BodyBudget::Share(context_.options.bodies);
       // Most clients wait for the response, so there is seldom anything to parse yet.
       begin_ == end_ ? read() : parse();
     });
@@ -88,6 +89,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     // A model may have forked, and the child's descriptor would keep the connection up.
     socket_.shutdown(Socket::shutdown_send, ignored);
     socket_.close(ignored);
+    parser_.reset();
     --context_.open;
   }
 
@@ -153,8 +155,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (auto refusal = context_.handler.screen(parser_->request())) {
         return parser_->isDone() ? respond(std::move(*refusal)) : refuse(std::move(*refusal));
       }
+      parser_->request().share.checkRoomFor(parser_->missingBytes());
     }
     feedUntil(&RequestParser::isDone);
+    parser_->request().share.growTo(parser_->request().body.size());
     if (parser_->isDone()) return dispatch();
     enter(Phase::Body);
     if (inHead && parser_->expectsContinue()) return write(kContinue, {}, &Connection::resumeBody);
@@ -187,7 +191,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   /// Answers a request that has not been read to its end, after which no other can follow.
-  void refuse(Response response) { send(std::move(response), false, &Connection::linger); }
+  void refuse(Response response) {
+    parser_.reset();
+    send(std::move(response), false, &Connection::linger);
+  }
 
   void send(Response response, bool keepAlive, void (Connection::*next)()) {
     context_.handler.sent(response.status);

@@ -18,6 +18,7 @@ struct ListenerOptions {
   std::size_t threads;
   std::size_t maxConnections;
   std::size_t maxBodyBytes;
+  BodyBudget& bodies;
   Clock::duration idleTimeout;
 };
 

@@ -40,7 +40,10 @@ std::string Response::head(bool keepAlive) const {
 }
 
 Response errorResponse(Status status, std::string_view message) {
-  return {status, JsonWriter().beginObject().key("error").string(message).endObject().take()};
+  Response response{status,
+                    JsonWriter().beginObject().key("error").string(message).endObject().take()};
+  if (status == Status::Unavailable) response.addHeader("Retry-After", "1");
+  return response;
 }
 
 Refusal bodyTooLarge(std::string_view what, std::size_t limit) {

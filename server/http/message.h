@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "server/http/body_budget.h"
 #include "server/support/buffer.h"
 #include "server/support/refusal.h"
 
@@ -22,6 +23,8 @@ struct Request {
   /// Inference-Header-Content-Length: where the JSON ends and the binary tensors begin.
   std::optional<std::size_t> jsonLength;
   Buffer body;
+  /// Covers the body, or what has been made of it if that is larger, until the reply.
+  BodyBudget::Share share;
 };
 
 struct Response {
@@ -36,7 +39,7 @@ struct Response {
   std::string head(bool keepAlive) const;
 };
 
-/// {"error": message}
+/// {"error": message}. A 503 also says when to try again.
 Response errorResponse(Status status, std::string_view message);
 
 /// The refusal of a body beyond `limit`. `what` is its subject.

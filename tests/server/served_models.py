@@ -116,7 +116,7 @@ class Methods(torch.nn.Module):
         self.calls += 1
         return self.calls
 
-    def wait(self, gate: str):
+    def wait(self, gate: str, ballast=None):
         wait_at(gate)
         return "passed"
 

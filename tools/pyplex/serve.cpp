@@ -20,6 +20,9 @@ constexpr std::size_t kInterpretersPerNetworkThread = 4;
 /// One for each core, but no more than a small container's memory allows.
 std::size_t defaultInterpreters() { return std::min(usableCores(), std::size_t{8}); }
 
+/// Small enough that sums of these cannot overflow.
+std::size_t bytesIn(std::size_t mib) { return std::min(mib, SIZE_MAX >> 24) << 20; }
+
 class ServeCommand final : public Command {
  public:
   void declare(Syntax& syntax) override {
@@ -68,7 +71,8 @@ class ServeCommand final : public Command {
     options_.networkThreads =
         networkThreads_ > 0 ? networkThreads_
                             : 1 + (options_.pool.interpreters - 1) / kInterpretersPerNetworkThread;
-    options_.maxBodyBytes = std::min(maxBodyMib_, SIZE_MAX >> 24) << 20;
+    options_.maxBodyBytes = bytesIn(maxBodyMib_);
+    options_.maxTotalBodyBytes = bytesIn(maxTotalBodyMib_);
     return server::serve(options_);
   }
 
@@ -83,6 +87,8 @@ class ServeCommand final : public Command {
     syntax.option({"--max-queue", "N", "Requests that may wait, before the answer is 503"},
                   options_.maxQueue);
     syntax.option({"--max-body-mib", "N", "The largest body, also once decompressed"}, maxBodyMib_);
+    syntax.option({"--max-total-body-mib", "N", "All bodies in flight, before the answer is 503"},
+                  maxTotalBodyMib_);
     syntax.option({"--drain-delay", "SECONDS", "After SIGTERM, accept connections for this long"},
                   options_.drainDelay);
     syntax.option({"--drain-timeout", "SECONDS", "And then wait this long for open requests"},
@@ -132,6 +138,7 @@ class ServeCommand final : public Command {
   std::string tokenFile_;
   std::string logLevel_ = "info";
   std::size_t maxBodyMib_ = options_.maxBodyBytes >> 20;
+  std::size_t maxTotalBodyMib_ = options_.maxTotalBodyBytes >> 20;
   std::size_t networkThreads_ = 0;
 };
 

@@ -1,0 +1,43 @@
+#include "server/http/body_budget.h"
+
+#include <string>
+
+#include "server/support/refusal.h"
+
+namespace pyplex::server {
+
+BodyBudget::Share& BodyBudget::Share::operator=(Share&& other) noexcept {
+  if (this == &other) return *this;
+  release();
+  budget_ = other.budget_;
+  bytes_ = std::exchange(other.bytes_, 0);
+  return *this;
+}
+
+void BodyBudget::Share::check(std::size_t used, std::size_t bytes) const {
+  const std::size_t others = used - bytes_;
+  if (others == 0 || others + bytes <= budget_->limit_) return;
+  throw Refusal("the bodies of the requests in flight would pass the limit of " +
+                    std::to_string(budget_->limit_) +
+                    " bytes (--max-total-body-mib). Try again later",
+                Status::Unavailable);
+}
+
+void BodyBudget::Share::checkRoomFor(std::size_t bytes) const {
+  if (budget_ != nullptr && bytes > bytes_) check(budget_->used_, bytes);
+}
+
+void BodyBudget::Share::growTo(std::size_t bytes) {
+  if (budget_ == nullptr || bytes <= bytes_) return;
+  std::size_t used = budget_->used_;
+  do {
+    check(used, bytes);
+  } while (!budget_->used_.compare_exchange_weak(used, used + (bytes - bytes_)));
+  bytes_ = bytes;
+}
+
+void BodyBudget::Share::release() noexcept {
+  if (bytes_ > 0) budget_->used_ -= std::exchange(bytes_, 0);
+}
+
+}  // namespace pyplex::server
