@@ -37,9 +37,11 @@ add_library(
   overrides/exit_handlers.cpp
   overrides/overrides.cpp
   overrides/process.cpp
+  overrides/signal_masks.cpp
   overrides/signal_relay.cpp
   overrides/signals.cpp
   overrides/threads.cpp
+  overrides/timers.cpp
   overrides/unwinding.cpp
   relocation.cpp
   search_path.cpp

@@ -1,7 +1,8 @@
 // Writing to a closed pipe or socket raises SIGPIPE, which by default ends the process. Code that
 // has asked to ignore that signal, as Python does, expects EPIPE instead. Its request is only
 // recorded, so each of its writes must keep the signal from the host. Writes that glibc makes on
-// its behalf, such as those of stdio, are not covered.
+// its behalf, such as those of stdio, are not covered. The same goes for SIGXFSZ and EFBIG, at the
+// limit on the size of a file.
 
 #include <sys/sendfile.h>
 #include <sys/socket.h>
@@ -17,7 +18,7 @@ namespace pyplex::loader::detail {
 namespace {
 
 int quietFlag(const NamespaceState& space) {
-  return space.signals.ignoresBrokenPipes() ? MSG_NOSIGNAL : 0;
+  return space.signals.ignores(SIGPIPE) ? MSG_NOSIGNAL : 0;
 }
 
 ssize_t sendTo(NamespaceState& space, int socket, const void* data, std::size_t size, int flags,
@@ -37,20 +38,25 @@ ssize_t sendMessage(NamespaceState& space, int socket, const msghdr* message, in
 // takes it back. A write that fails part of the way raises it too, and still returns a count.
 template <auto kWrite, typename... Parameters>
 ssize_t writeQuietly(NamespaceState& space, Parameters... arguments) {
-  if (!space.signals.ignoresBrokenPipes()) return kWrite(arguments...);
-  sigset_t pipeSignal;
-  sigset_t before;
-  sigemptyset(&pipeSignal);
-  sigaddset(&pipeSignal, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &pipeSignal, &before);
-  const ssize_t result = kWrite(arguments...);
-  if (sigismember(&before, SIGPIPE) == 0) {
-    const int error = errno;
-    const timespec noWait{};
-    sigtimedwait(&pipeSignal, nullptr, &noWait);
-    pthread_sigmask(SIG_UNBLOCK, &pipeSignal, nullptr);
-    errno = error;
+  if (!space.signals.ignores(SIGPIPE) && !space.signals.ignores(SIGXFSZ)) {
+    return kWrite(arguments...);
   }
+  sigset_t quiet;
+  sigset_t before;
+  sigemptyset(&quiet);
+  for (const int number : {SIGPIPE, SIGXFSZ}) {
+    if (space.signals.ignores(number)) sigaddset(&quiet, number);
+  }
+  pthread_sigmask(SIG_BLOCK, &quiet, &before);
+  const ssize_t result = kWrite(arguments...);
+  const int error = errno;
+  for (const int number : {SIGPIPE, SIGXFSZ}) {
+    if (sigismember(&before, number) == 1) sigdelset(&quiet, number);
+  }
+  const timespec noWait{};
+  sigtimedwait(&quiet, nullptr, &noWait);
+  pthread_sigmask(SIG_UNBLOCK, &quiet, nullptr);
+  errno = error;
   return result;
 }
 
@@ -63,6 +69,10 @@ OverrideTable brokenPipeOverrides() {
       withCaller<sendMessage>("sendmsg"),
       withCaller<writeQuietly<write, int, const void*, std::size_t>>("write"),
       withCaller<writeQuietly<writev, int, const iovec*, int>>("writev"),
+      withCaller<writeQuietly<pwrite, int, const void*, std::size_t, off_t>>("pwrite"),
+      withCaller<writeQuietly<pwrite, int, const void*, std::size_t, off_t>>("pwrite64"),
+      withCaller<writeQuietly<ftruncate, int, off_t>>("ftruncate"),
+      withCaller<writeQuietly<ftruncate, int, off_t>>("ftruncate64"),
       withCaller<writeQuietly<sendfile, int, int, off_t*, std::size_t>>("sendfile"),
       withCaller<writeQuietly<sendfile, int, int, off_t*, std::size_t>>("sendfile64"),
   };

@@ -7,9 +7,9 @@ namespace {
 
 struct AllOverrides {
   AllOverrides() {
-    for (const auto topic :
-         {brokenPipeOverrides, dlOverrides, environmentOverrides, exitOverrides, processOverrides,
-          signalOverrides, threadOverrides, unwindingOverrides}) {
+    for (const auto topic : {brokenPipeOverrides, dlOverrides, environmentOverrides, exitOverrides,
+                             processOverrides, signalMaskOverrides, signalOverrides,
+                             threadOverrides, timerOverrides, unwindingOverrides}) {
       for (const Override& entry : topic()) byName.emplace(entry.name, entry);
     }
   }

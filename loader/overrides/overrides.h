@@ -29,8 +29,10 @@ OverrideTable dlOverrides();
 OverrideTable environmentOverrides();
 OverrideTable exitOverrides();
 OverrideTable processOverrides();
+OverrideTable signalMaskOverrides();
 OverrideTable signalOverrides();
 OverrideTable threadOverrides();
+OverrideTable timerOverrides();
 OverrideTable unwindingOverrides();
 
 const Override* findOverride(std::string_view name);

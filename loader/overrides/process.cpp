@@ -17,6 +17,7 @@
 
 #include "loader/namespace_state.h"
 #include "loader/overrides/overrides.h"
+#include "loader/overrides/signal_masks.h"
 
 namespace pyplex::loader::detail {
 namespace {
@@ -51,12 +52,28 @@ int searchPath(const NamespaceState& space, const char* file, Attempt attempt) {
   return result;
 }
 
+// Outside a child process, an exec would replace the host.
+bool refusesExec(const NamespaceState& space) {
+  const bool refuses = space.signals.isGuest();
+  if (refuses) errno = EPERM;
+  return refuses;
+}
+
+int executeWith(NamespaceState& space, const char* path, Strings arguments, Strings environment) {
+  return refusesExec(space) ? -1 : execve(path, arguments, environment);
+}
+
+int executeFile(NamespaceState& space, int file, Strings arguments, Strings environment) {
+  return refusesExec(space) ? -1 : fexecve(file, arguments, environment);
+}
+
 int execute(NamespaceState& space, const char* path, Strings arguments) {
-  return execve(path, arguments, space.environment.entries);
+  return executeWith(space, path, arguments, space.environment.entries);
 }
 
 int searchAndExecuteWith(NamespaceState& space, const char* file, Strings arguments,
                          Strings environment) {
+  if (refusesExec(space)) return -1;
   // Given a path, execvpe does no search, but still hands a script without "#!" to the shell.
   errno = searchPath(space, file, [&](const char* path) {
     char local[NAME_MAX + 3] = "./";
@@ -70,14 +87,19 @@ int searchAndExecute(NamespaceState& space, const char* file, Strings arguments)
   return searchAndExecuteWith(space, file, arguments, space.environment.entries);
 }
 
-// execl and execlp, whose arguments are a list that ends with null.
+// execl, execlp and execle, whose arguments are a list that ends with null.
 template <auto kExecute>
 std::uintptr_t executeList(void* space, CallArguments call) {
   std::size_t count = 1;
   while (call.get<char*>(count)) ++count;
   auto* arguments = static_cast<char**>(alloca(count * sizeof(char*)));
   for (std::size_t i = 0; i < count; ++i) arguments[i] = call.get<char*>(i + 1);
-  return kExecute(*static_cast<NamespaceState*>(space), call.get<const char*>(0), arguments);
+  NamespaceState& caller = *static_cast<NamespaceState*>(space);
+  if constexpr (std::is_invocable_v<decltype(kExecute), NamespaceState&, const char*, Strings>) {
+    return kExecute(caller, call.get<const char*>(0), arguments);
+  } else {
+    return kExecute(caller, call.get<const char*>(0), arguments, call.get<Strings>(count + 1));
+  }
 }
 
 int searchAndSpawn(NamespaceState& space, pid_t* child, const char* file,
@@ -175,6 +197,12 @@ pid_t forkWithHandlers(NamespaceState& space, Fork realFork) try {
   for (auto each = handlers.rbegin(); each != handlers.rend(); ++each) {
     if (each->prepare) each->prepare();
   }
+  const bool isGuest = space.signals.isGuest();
+  // A signal that reaches the child at once must not find the host's handlers still there.
+  sigset_t all;
+  sigset_t mask;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &mask);
   space.tableMutex.lock();
   const pid_t child = realFork();
   const int error = errno;
@@ -184,7 +212,9 @@ pid_t forkWithHandlers(NamespaceState& space, Fork realFork) try {
     space.index.repairAfterFork();
     space.exitGate.repairAfterFork();
     space.signals.takeOverProcess();
+    if (isGuest) mask = signalsBlockedByNamespaces();
   }
+  pthread_sigmask(SIG_SETMASK, &mask, nullptr);
   for (const ExitHandlers::AtFork& each : handlers) {
     if (const auto handler = child == 0 ? each.child : each.parent) handler();
   }
@@ -211,9 +241,12 @@ pid_t forkTerminal(NamespaceState& space, int* master, char* name, void* setting
 OverrideTable processOverrides() {
   return {
       withCaller<execute>("execv"),
+      withCaller<executeWith>("execve"),
+      withCaller<executeFile>("fexecve"),
       withCaller<searchAndExecute>("execvp"),
       withCaller<searchAndExecuteWith>("execvpe"),
       {.name = "execl", .handler = executeList<execute>},
+      {.name = "execle", .handler = executeList<executeWith>},
       {.name = "execlp", .handler = executeList<searchAndExecute>},
       withCaller<searchAndSpawn>("posix_spawnp"),
       withCaller<runCommand>("system"),

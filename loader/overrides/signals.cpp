@@ -1,5 +1,6 @@
 #include "loader/overrides/signals.h"
 
+#include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -52,18 +53,48 @@ bool handledHere(NamespaceState& space, int number) {
   return !space.signals.ownsProcess() && space.signals.deliver(number);
 }
 
+// What a process survives unprepared.
+bool isHarmless(int number) {
+  return number <= 0 || number >= NSIG || number == SIGCHLD || number == SIGCONT ||
+         number == SIGURG || number == SIGWINCH;
+}
+
+// A fault is let through: code that raises one has crashed, and must not go on.
+bool isKeptFromHost(const NamespaceState& space, int number) {
+  return !isHarmless(number) && SignalRelay::carries(number) && space.signals.isGuest();
+}
+
+int refuse() {
+  errno = EPERM;
+  return -1;
+}
+
 int raiseSignal(NamespaceState& space, int number) {
-  return handledHere(space, number) ? 0 : raise(number);
+  if (handledHere(space, number)) return 0;
+  return isKeptFromHost(space, number) ? refuse() : raise(number);
 }
 
 int signalProcess(NamespaceState& space, pid_t process, int number) {
-  const SignalRelay* relay = space.signals.relayOf(number);
-  if (process == getpid() && relay && relay->send(number)) return 0;
-  return process == getpid() && handledHere(space, number) ? 0 : kill(process, number);
+  // The id of any of its threads names a process too.
+  if (process > 0 && syscall(SYS_tgkill, getpid(), process, 0) == 0) {
+    const SignalRelay* relay = space.signals.relayOf(number);
+    if ((relay && relay->send(number)) || handledHere(space, number)) return 0;
+    if (isKeptFromHost(space, number)) return refuse();
+  }
+  const bool toOwnGroup = process == 0 || (process < -1 && process == -getpgrp());
+  if (toOwnGroup && !isHarmless(number) && space.signals.isGuest()) return refuse();
+  return kill(process, number);
 }
 
+int signalGroup(NamespaceState& space, pid_t group, int number) {
+  return group < 0 ? killpg(group, number) : signalProcess(space, -group, number);
+}
+
+// No other thread can be interrupted without a real handler, so this one stands in for it.
 int signalThread(NamespaceState& space, pthread_t thread, int number) {
-  return thread == pthread_self() && handledHere(space, number) ? 0 : pthread_kill(thread, number);
+  const bool kept = isKeptFromHost(space, number);
+  if ((kept || thread == pthread_self()) && handledHere(space, number)) return 0;
+  return kept ? EPERM : pthread_kill(thread, number);
 }
 
 }  // namespace
@@ -88,8 +119,8 @@ int SignalTable::exchange(int number, const struct sigaction* action,
   }
   if (action && relayOf(number)) {
     relay_->set(number, *action);
-  } else if (action && number == SIGPIPE) {
-    ignoresBrokenPipes_ = action->sa_handler == SIG_IGN;
+  } else if (action) {
+    ignored_[number] = action->sa_handler == SIG_IGN;
   }
   const std::lock_guard lock(mutex_);
   if (actions_[number]) current = *actions_[number];
@@ -125,7 +156,14 @@ bool SignalTable::deliver(int number) {
 void SignalTable::takeOverProcess() noexcept {
   if (std::exchange(tookOver_, true)) return;
   for (int number = 1; number < NSIG; ++number) {
-    if (actions_[number]) sigaction(number, &*actions_[number], nullptr);
+    struct sigaction hosts;
+    if (actions_[number]) {
+      sigaction(number, &*actions_[number], nullptr);
+    } else if (SignalRelay::carries(number) && sigaction(number, nullptr, &hosts) == 0 &&
+               hosts.sa_handler != SIG_IGN) {
+      // The host's handler would act for the host: through a pipe that they share, say.
+      signal(number, SIG_DFL);
+    }
   }
 }
 
@@ -151,6 +189,7 @@ OverrideTable signalOverrides() {
       withCaller<setInterrupting>("siginterrupt"),
       withCaller<raiseSignal>("raise"),
       withCaller<signalProcess>("kill"),
+      withCaller<signalGroup>("killpg"),
       withCaller<signalThread>("pthread_kill"),
   };
 }

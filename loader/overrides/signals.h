@@ -6,6 +6,7 @@
 
 #include "loader/elf/layout.h"
 #include "loader/overrides/signal_relay.h"
+#include "loader/overrides/timers.h"
 
 namespace pyplex::loader::detail {
 
@@ -22,15 +23,19 @@ class SignalTable {
   /// Calls the recorded handler. False if the signal is neither handled nor ignored.
   bool deliver(int number);
 
-  /// Whether SIGPIPE is recorded as ignored. A signal handler may call it.
-  bool ignoresBrokenPipes() const noexcept { return ignoresBrokenPipes_; }
+  /// Whether the signal is ignored only in this record. A signal handler may call it.
+  bool ignores(int number) const noexcept { return ignored_[number]; }
 
   /// Null unless the signal really reaches this namespace.
   const SignalRelay* relayOf(int number) const noexcept;
 
-  /// For the child of the namespace's own fork, which is the namespace's process.
+  /// For the child of the namespace's own fork, which is the namespace's process. It gets the
+  /// namespace's handlers, and loses the host's.
   void takeOverProcess() noexcept;
   bool ownsProcess() const noexcept;
+  /// Whether the process is a host's that has not handed its signals over. Loaded code then has
+  /// timers of its own, and can neither signal the process nor replace it.
+  bool isGuest() const noexcept { return !relay_ && !ownsProcess(); }
 
   /// Drops the handlers that lie in code which is about to be unmapped.
   void forget(AddressRange code) noexcept;
@@ -39,8 +44,12 @@ class SignalTable {
   std::mutex& mutex_;
   SignalRelay* const relay_;
   std::optional<struct sigaction> actions_[NSIG];
-  std::atomic<bool> ignoresBrokenPipes_{false};
+  std::atomic<bool> ignored_[NSIG] = {};
   bool tookOver_ = false;
+
+ public:
+  /// Last, so that its thread ends before the table does.
+  IntervalTimers timers;
 };
 
 }  // namespace pyplex::loader::detail
