@@ -192,7 +192,7 @@ void LoadBatch::link(LoadedObject& root) {
     blame(object, [&] { findDependencies(object); });
   }
   // What follows the load must not fail, so it gets its memory now.
-  root.searchList();
+  root.dependenciesFirst();
   space_.globalScope.reserve(space_.objects.size());
   if (space_.objects.size() > firstNew_) {
     relocate(root);

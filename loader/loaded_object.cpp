@@ -80,13 +80,14 @@ const ObjectList& LoadedObject::searchList() {
 }
 
 // Starting from the end of the search list gives glibc's order among unrelated libraries.
-ObjectList LoadedObject::dependenciesFirst() {
+const ObjectList& LoadedObject::dependenciesFirst() {
+  if (!dependenciesFirst_.empty()) return dependenciesFirst_;
   ObjectList order;
   std::unordered_set<LoadedObject*> seen = {this};
   const ObjectList& list = searchList();
   for (auto each = list.rbegin(); each != list.rend(); ++each) addInPostorder(*each, seen, order);
   order.push_back(this);
-  return order;
+  return dependenciesFirst_ = std::move(order);
 }
 
 void LoadedObject::use(LoadedObject& other) {

@@ -42,7 +42,7 @@ class LoadedObject {
   const ObjectList& searchList();
 
   /// The search list, with each library after those that it needs as far as cycles allow.
-  ObjectList dependenciesFirst();
+  const ObjectList& dependenciesFirst();
 
   /// Keeps `other` loaded for as long as this is.
   void use(LoadedObject& other);
@@ -88,6 +88,7 @@ class LoadedObject {
   void fillLinkMap();
 
   ObjectList searchList_;
+  ObjectList dependenciesFirst_;
   bool constructed_ = false;
 };
 
