@@ -14,6 +14,7 @@ add_library(
   errors.cpp
   hold.cpp
   host_function.cpp
+  host_process.cpp
   instance.cpp
   instance_life.cpp
   job.cpp

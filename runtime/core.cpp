@@ -10,6 +10,7 @@
 #include "runtime/instance.h"
 #include "runtime/limits.h"
 #include "runtime/settings.h"
+#include "runtime/start_thread.h"
 
 namespace pyplex::detail {
 namespace {
@@ -55,7 +56,11 @@ void Core::startInstances(std::size_t first, std::size_t count) {
   Instances started;
   std::vector<Slot*> slots;
   std::size_t index = first;
+  std::size_t threads = 0;
+  requireOutsideDlopen();
   try {
+    started.reserve(count);
+    slots.reserve(count);
     RoomCheck room(count, options_.computeThreads);
     warnIfTorchWouldNotFit(*this, room, count);
     std::vector<std::shared_future<void>> outcomes;
@@ -63,7 +68,10 @@ void Core::startInstances(std::size_t first, std::size_t count) {
       std::vector<std::string> environment = environmentOf(index, options_, hostEnvironment_);
       Instance& instance = *started.emplace_back(createInstance(index));
       slots.push_back(&instance.slot());
-      outcomes.push_back(instance.start(std::move(environment)));
+      std::future<void> outcome =
+          explainingThreadFailure([&] { return instance.start(std::move(environment)); });
+      ++threads;
+      outcomes.push_back(std::move(outcome));
       if (room.wantsSample()) {
         outcomes.back().get();
         room.measure();
@@ -72,23 +80,44 @@ void Core::startInstances(std::size_t first, std::size_t count) {
     for (index = first; index < first + count; ++index) outcomes[index - first].get();
     index = first;
     warmUps_.repeatOn(started);
+    putInRotation(started, slots);
   } catch (const std::exception& error) {
     for (Slot* slot : slots) pool_.retire(*slot);
     const Clock::time_point deadline = fromNow(options_.shutdownTimeout);
     for (const auto& instance : started) instance->awaitFinish(deadline);
+    if (threads < started.size()) {
+      // With no thread, it will never finish.
+      const std::lock_guard lock(mutex_);
+      std::erase(everyInstance_, started.back());
+    }
     if (dynamic_cast<const InvalidArgument*>(&error) != nullptr) throw;
+    const bool noMemory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
     throw StartError("cannot start interpreter " + std::to_string(index) + " of " +
-                     python_.executable + ": " + error.what());
+                     python_.executable + ": " + (noMemory ? "out of memory" : error.what()));
   }
-  {
+}
+
+void Core::putInRotation(const Instances& started, const std::vector<Slot*>& slots) {
+  Instances other = instances();
+  for (const auto& instance : started) {
+    other.resize(std::max(other.size(), instance->index() + 1));
+    other[instance->index()] = instance;
+  }
+  const auto swap = [&] {
     const std::lock_guard lock(mutex_);
-    inRotation_.resize(std::max(inRotation_.size(), first + count));
-    for (const auto& instance : started) inRotation_[instance->index()] = instance;
+    inRotation_.swap(other);
+  };
+  swap();
+  try {
+    pool_.publish(slots);
+  } catch (const std::bad_alloc&) {
+    swap();
+    throw;
   }
-  pool_.publish(slots);
 }
 
 void Core::grow(std::size_t count) {
+  home_.require();
   const std::lock_guard resizing(resizeMutex_);
   forgetFinishedInstances();
   const std::size_t size = instances().size();
@@ -97,6 +126,7 @@ void Core::grow(std::size_t count) {
 }
 
 void Core::replace(std::size_t index) {
+  home_.require();
   const std::lock_guard resizing(resizeMutex_);
   forgetFinishedInstances();
   const Instances current = instances();
@@ -118,6 +148,8 @@ void Core::forgetFinishedInstances() {
 }
 
 void Core::shutDown() noexcept {
+  // The threads that it would wait for are in the parent, and may have held any of its locks.
+  if (home_.wasLeft()) return;
   pool_.close();
   Instances instances;
   {
@@ -148,6 +180,7 @@ void Core::shutDown() noexcept {
 }
 
 std::optional<InterpreterSession> Core::acquire(std::optional<Clock::time_point> deadline) {
+  home_.require();
   Hold* held = Hold::find(*this);
   Slot* slot = held != nullptr ? pool_.tryTake(held->instance().index())
                                : pool_.take(nullptr, Hold::preferredIndex(), deadline);
@@ -158,6 +191,7 @@ std::optional<InterpreterSession> Core::acquire(std::optional<Clock::time_point>
 
 InterpreterSession Core::reuseOrAcquire() {
   if (Hold* held = Hold::find(*this)) return held->share();
+  home_.require();
   return Hold::adopt(*this, *pool_.take(nullptr, Hold::preferredIndex(), std::nullopt));
 }
 

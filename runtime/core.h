@@ -10,6 +10,7 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/host_process.h"
 #include "runtime/pool.h"
 #include "runtime/python_install.h"
 #include "runtime/registry.h"
@@ -68,6 +69,7 @@ class Core : public std::enable_shared_from_this<Core> {
   const InterpreterOptions& options() const noexcept { return options_; }
   const PythonInstall& python() const noexcept { return python_; }
   const std::string& bridgePath() const noexcept { return bridgePath_; }
+  const HomeProcess& home() const noexcept { return home_; }
   Pool& pool() noexcept { return pool_; }
   Registry& registry() noexcept { return registry_; }
   Timer& timer() noexcept { return timer_; }
@@ -76,9 +78,12 @@ class Core : public std::enable_shared_from_this<Core> {
  private:
   /// Starts and warms `count` interpreters from index `first`, and puts them into rotation.
   void startInstances(std::size_t first, std::size_t count);
+  /// If it throws, it has changed nothing.
+  void putInRotation(const Instances& started, const std::vector<Slot*>& slots);
   std::shared_ptr<Instance> createInstance(std::size_t index);
   void forgetFinishedInstances();
 
+  const HomeProcess home_;
   InterpreterOptions options_;
   const PythonInstall python_;
   const std::string bridgePath_;

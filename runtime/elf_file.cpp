@@ -5,7 +5,9 @@
 #include <link.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <memory>
+#include <system_error>
 
 // The linker's name for this library's own ELF header.
 extern "C" const ElfW(Ehdr) ownElfHeader __asm__("__ehdr_start")
@@ -51,6 +53,10 @@ std::vector<std::string> neededLibraries(Elf* elf) {
 std::optional<ElfSummary> summarizeElf(const std::string& path) {
   static const bool ready = elf_version(EV_CURRENT) != EV_NONE;
   int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  // A shortage must not pass for a file that is missing, or that is no program.
+  if (descriptor < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) {
+    throw std::system_error(errno, std::generic_category(), "cannot open " + path);
+  }
   if (descriptor < 0) return std::nullopt;
   const std::unique_ptr<int, void (*)(int*)> closer(&descriptor, [](int* open) { close(*open); });
   const std::unique_ptr<Elf, int (*)(Elf*)> elf(elf_begin(descriptor, ELF_C_READ, nullptr),

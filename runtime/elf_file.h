@@ -14,7 +14,7 @@ struct ElfSummary {
   std::vector<std::string> needed;
 };
 
-/// Empty if the file cannot be read or is not ELF.
+/// Empty if the file cannot be read or is not ELF. Throws std::system_error for lack of resources.
 std::optional<ElfSummary> summarizeElf(const std::string& path);
 
 /// This process's, spelled as in ElfSummary.

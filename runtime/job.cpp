@@ -40,7 +40,9 @@ Job::Job(Core& core, Work work, Deadline deadline, ResultCallback done)
       deadline_(deadline),
       hasCallback_(static_cast<bool>(done)),
       work_(std::move(work)),
-      done_(std::move(done)) {}
+      done_(std::move(done)) {
+  core.home().require();
+}
 
 void Job::submit(Core& core, Work work, Deadline deadline, ResultCallback done, bool isQuick) {
   const auto job = std::make_shared<Job>(core, std::move(work), deadline, std::move(done));

@@ -1,5 +1,6 @@
 #include "runtime/python_install.h"
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <pyplex/errors.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <memory>
 #include <set>
 #include <sstream>
 
@@ -30,13 +32,14 @@ fs::path resolved(const fs::path& path) {
   return error ? path : real;
 }
 
-/// The names in a folder, sorted. Empty if it cannot be read.
+/// The names in a folder, sorted, without the hidden ones. Empty if it cannot be read.
 std::set<std::string> namesIn(const fs::path& folder) {
   std::set<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::end(entry);
-       entry.increment(error)) {
-    names.insert(entry->path().filename());
+  // Not directory_iterator: libstdc++'s ends the process if an allocation fails.
+  const auto close = [](DIR* open) { closedir(open); };
+  const std::unique_ptr<DIR, decltype(close)> entries(opendir(folder.c_str()), close);
+  while (const dirent* entry = entries ? readdir(entries.get()) : nullptr) {
+    if (entry->d_name[0] != '.') names.insert(entry->d_name);
   }
   return names;
 }

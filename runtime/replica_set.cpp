@@ -70,6 +70,7 @@ Value ReplicaSet::call(Hold& hold, const ReplicaCall& call, const Args& args,
 }
 
 void ReplicaSet::unload() const {
+  if (core_->home().wasLeft()) return;
   core_->warmUps().forget(*this);
   for (const auto& instance : core_->everyInstance()) instance->dropReplica(id_);
 }

@@ -83,6 +83,7 @@ bool Interpreter::isStuck() const noexcept { return instance_->slot().stuckCalls
 InterpreterSession Interpreter::acquireSession() const {
   if (Hold* held = Hold::find(*instance_)) return held->share();
   detail::Core& core = instance_->core();
+  core.home().require();
   return Hold::adopt(core, *core.pool().take(&instance_->slot(), 0, std::nullopt));
 }
 

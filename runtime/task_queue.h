@@ -9,6 +9,8 @@
 #include <thread>
 #include <utility>
 
+#include "runtime/start_thread.h"
+
 namespace pyplex::detail {
 
 /// Any thread may call it. Tasks must not throw.
@@ -55,7 +57,7 @@ class TaskQueue {
 /// A queue with a thread of its own, which ends once it has run what was posted before close().
 class TaskThread {
  public:
-  TaskThread() : thread_([queue = queue_] { queue->serve(); }) {}
+  TaskThread() : thread_(startThread([queue = queue_] { queue->serve(); })) {}
   TaskThread(const TaskThread&) = delete;
   TaskThread& operator=(const TaskThread&) = delete;
   ~TaskThread() {

@@ -7,6 +7,8 @@
 #include <map>
 #include <mutex>
 
+#include "runtime/start_thread.h"
+
 namespace pyplex {
 namespace detail {
 
@@ -48,7 +50,8 @@ struct Timer::Shared {
 };
 
 Timer::Timer()
-    : shared_(std::make_shared<Shared>()), thread_([shared = shared_] { shared->run(); }) {}
+    : shared_(std::make_shared<Shared>()),
+      thread_(startThread([shared = shared_] { shared->run(); })) {}
 
 Timer::Ticket Timer::schedule(Clock::time_point time, std::function<void()> function) {
   const std::lock_guard lock(shared_->mutex);

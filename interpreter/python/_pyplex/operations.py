@@ -12,6 +12,7 @@ import threading  # noqa: F401
 
 from _pyplex import errors  # noqa: F401  (an interruption cannot wait for an import)
 from _pyplex.modules import register_function, register_source  # noqa: F401
+from _pyplex.process import protect_host  # noqa: F401
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -38,6 +38,7 @@ class InvalidArgument : public Error {
 };
 
 /// An interpreter could not start: no such Python, no bridge for it, or a limit of the system.
+/// Nor could a stream's thread.
 class StartError : public Error {
  public:
   using Error::Error;
@@ -61,7 +62,7 @@ class SessionError : public Error {
   using Error::Error;
 };
 
-/// The manager was destroyed, or the interpreter was replaced.
+/// The manager was destroyed or belongs to the parent of a fork, or the interpreter was replaced.
 class ShutdownError : public Error {
  public:
   using Error::Error;

@@ -62,6 +62,7 @@ struct InterpreterOptions {
   bool runOnMainThread = false;
   /// Lets the handlers that Python code sets with `signal.signal` replace the host's, for a host
   /// that only runs Python programs. A signal reaches every interpreter that has a handler for it.
+  /// Python code may then also set the real timers, and signal, end or replace the process.
   bool installSignalHandlers = false;
   /// How many sessions one interpreter serves at once. More than 1 needs a free-threaded Python.
   std::size_t sessionsPerInterpreter = 1;
