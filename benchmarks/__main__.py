@@ -1,61 +1,132 @@
 import argparse
-import json
+import os
+import platform
+import signal
 import sys
 import tempfile
-from dataclasses import asdict
+import time
 from pathlib import Path
 
-from benchmarks import memory, report, throughput
-from benchmarks.settings import Settings
-from benchmarks.workers import BenchmarkError
+from benchmarks import call, http_load, memory, report, starting, throughput, tls
+from benchmarks.contenders import describe_python
+from benchmarks.results import Result, read_results
+from benchmarks.settings import CORES, OPTIONAL_PEERS, ROOT, BenchmarkError, Settings, Unavailable
 
 MEASURES = {
-    "throughput": throughput.measure,
+    "small-operators": throughput.small_operators,
+    "decoding": throughput.decoding,
+    "resnet": throughput.resnet,
+    "distilbert": throughput.distilbert,
+    "call": call.measure,
+    "tls": tls.measure,
+    "start": starting.measure_start,
+    "load": starting.measure_load,
     "weights": memory.measure_weights,
     "interpreter": memory.measure_interpreter,
+    "http": http_load.measure,
 }
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("benchmarks/run", add_help=False)
-    parser.add_argument("--worker", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--only", action="append", choices=MEASURES)
+    parser = argparse.ArgumentParser("benchmarks/run", "%(prog)s [OPTION]...", add_help=False)
+    parser.add_argument("--build", type=Path, required=True)
+    parser.add_argument("--base-python", default=sys.executable)
+    parser.add_argument("--only", action="extend", nargs="+", choices=MEASURES)
+    parser.add_argument("--without", action="extend", nargs="+", choices=OPTIONAL_PEERS, default=[])
     parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--seconds", type=float, default=0.5)
+    parser.add_argument("--seconds", type=float, default=0.4)
     parser.add_argument("--weights-mib", type=int, default=512)
-    parser.add_argument("--json", type=Path)
+    parser.add_argument("--results", type=Path)
+    parser.add_argument("--report", action="store_true")
+    parser.add_argument("--plot", type=Path)
+    parser.add_argument("--write-docs", action="store_true")
     arguments = parser.parse_args()
     if not all(each > 0 for each in (arguments.rounds, arguments.seconds, arguments.weights_mib)):
         parser.error("--rounds, --seconds and --weights-mib must be above 0")
-    if arguments.json and not arguments.json.parent.is_dir():
-        parser.error(f"--json: there is no folder {arguments.json.parent}")
+    if arguments.plot and not arguments.plot.parent.is_dir():
+        parser.error(f"--plot: there is no folder {arguments.plot.parent}")
+    arguments.results = arguments.results or arguments.build / "benchmarks/results"
     return arguments
 
 
-def main() -> None:
-    arguments = parse_arguments()
-    machine = report.describe_machine()
-    print(machine, flush=True)
-    results = []
+def describe_conditions(arguments: argparse.Namespace) -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return (
+        f"`benchmarks/run --rounds {arguments.rounds} --seconds {arguments.seconds}` on "
+        f"{len(os.sched_getaffinity(0))} cores of {names[0] if names else platform.machine()}, "
+        f"with {' '.join(platform.libc_ver())}, {describe_python(Path(sys.executable))}"
+    )
+
+
+def take_measures(arguments: argparse.Namespace) -> tuple[list[Result], list[str]]:
+    """Returns the results, and what went wrong in the measures that have none."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+    arguments.results.mkdir(parents=True, exist_ok=True)
+    conditions = describe_conditions(arguments)
+    results, failures = [], []
     with tempfile.TemporaryDirectory(prefix="pyplex-benchmark-") as folder:
         settings = Settings(
-            arguments.worker,
+            arguments.build.resolve(),
+            arguments.base_python,
             Path(folder),
             arguments.rounds,
             arguments.seconds,
             arguments.weights_mib,
+            arguments.without,
         )
-        for name in arguments.only or MEASURES:
-            for result in MEASURES[name](settings):
-                print(f"\n{result}", flush=True)
-                results.append(result)
-    if arguments.json:
-        saved = {"machine": machine, "results": [asdict(result) for result in results]}
-        arguments.json.write_text(json.dumps(saved, indent=1) + "\n")
+        for name in dict.fromkeys(arguments.only or MEASURES):
+            start = time.monotonic()
+            print(f"==> Measuring {name}, at a load of {os.getloadavg()[0]:.1f}", file=sys.stderr)
+            try:
+                results.append(Result(name, conditions, MEASURES[name](settings)))
+                results[-1].save(arguments.results)
+            except (BenchmarkError, Unavailable) as error:
+                failures.append(f"{name}: {error}")
+                (arguments.results / f"{name}.json").unlink(missing_ok=True)
+            print(f"==> {name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
+    return results, failures
+
+
+def draw(results: list[Result], path: Path) -> None:
+    from benchmarks import plot  # Only this needs matplotlib.
+
+    plotted = [each for result in results for each in result.findings.comparisons if each.plotted]
+    if not plotted:
+        raise BenchmarkError("there is nothing to plot: no model's throughput has been measured")
+    plot.draw(plotted, path)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    failures: list[str] = []
+    if arguments.report:
+        results = read_results(arguments.results, arguments.only or list(MEASURES))
+        if not results:
+            raise BenchmarkError(f"there are no results in {arguments.results}")
+    else:
+        results, failures = take_measures(arguments)
+    if results:
+        print(report.tables(results))
+    if failures:
+        raise BenchmarkError("\n".join(failures))
+
+    saved = read_results(arguments.results, list(MEASURES))
+    if arguments.plot:
+        draw(saved, arguments.plot)
+    if arguments.write_docs:
+        if missing := [name for name in MEASURES if name not in {each.measure for each in saved}]:
+            raise BenchmarkError(f"the docs need every measure. Add: --only {' '.join(missing)}")
+        draw(saved, ROOT / "docs/performance.svg")
+        picture = "![Each contender's throughput on each model](performance.svg)"
+        text = f"{picture}\n\n{report.tables(saved)}"
+        report.replace_marked_part(ROOT / "docs/performance.md", text)
 
 
 if __name__ == "__main__":
+    # Leaving by an exception stops the workers and the servers.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         main()
-    except BenchmarkError as error:
+    except (BenchmarkError, OSError) as error:
         sys.exit(f"benchmarks/run: {error}")

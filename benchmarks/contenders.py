@@ -1,31 +1,41 @@
 """The ways to serve a model to N callers. A new peer is a worker program and a function here."""
 
+import contextlib
+import functools
+import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from benchmarks.settings import Settings
-from benchmarks.workers import BenchmarkError, Worker
+from benchmarks.settings import CORES, BenchmarkError, Settings
+from benchmarks.workers import Worker
 from benchmarks.workloads import Workload
 
-_PYTHON_WORKER = [sys.executable, str(Path(__file__).with_name("python_worker.py"))]
+_PYTHON_WORKER = ["-m", "benchmarks.programs.python_worker"]
 
 
+@dataclass(eq=False)
 class Contender:
     """Workers that act together. They run from entering it to leaving it."""
 
-    def __init__(self, name: str, callers: int, commands: Sequence[Sequence[str]]) -> None:
-        self.name = name
-        self._callers = callers
-        self._commands = commands
-        self._workers: list[Worker] = []
+    name: str
+    callers: int
+    commands: Sequence[Sequence[object]]
+    listeners: int = 1
+    variables: dict[str, str] = field(default_factory=dict)
+    note: str = ""  # how it differs from the others
+    _workers: list[Worker] = field(default_factory=list)
 
     def __enter__(self) -> "Contender":
         try:
-            self._workers.extend(Worker(command) for command in self._commands)
+            for command in self.commands:
+                self._workers.append(Worker(command, self.listeners, self.variables))
             self._replies()
         except BaseException:
             self.__exit__()
@@ -33,6 +43,8 @@ class Contender:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for worker in self._workers:
+            worker.dismiss()
         while self._workers:
             self._workers.pop().close()
 
@@ -40,12 +52,13 @@ class Contender:
     def pids(self) -> list[int]:
         return [worker.pid for worker in self._workers]
 
-    def load(self, workload: Workload) -> None:
-        self._ask("load", workload.package, workload.input)
+    def prepare(self, workload: Workload) -> None:
+        self.ask("load", workload.package)
+        self.ask("warm", workload.input)
 
     def run(self, seconds: float) -> float:
         """Returns the calls per second of all its callers together."""
-        return sum(map(float, self._ask("run", seconds)))
+        return sum(map(float, self.ask("run", seconds)))
 
     def check(self, workload: Workload) -> None:
         """Compares each caller's last output with stock Python's."""
@@ -53,33 +66,85 @@ class Contender:
             for index, worker in enumerate(self._workers):
                 worker.send("save", Path(folder, f"{index}-"))
             self._replies()
-            outputs = [np.load(path) for path in Path(folder).iterdir()]
-        expected = workload.expected
-        # Another number of compute threads sums in another order.
-        tolerance = 1e-4 * np.abs(expected).max()
-        right = sum(
-            output.shape == expected.shape and np.allclose(output, expected, 0, tolerance)
-            for output in outputs
-        )
-        if right != self._callers:
-            raise BenchmarkError(f"{self.name}: {right} of {self._callers} outputs are right")
+            right = sum(workload.is_right(_read(path)) for path in Path(folder).iterdir())
+        if right != self.callers:
+            raise BenchmarkError(f"{self.name}: {right} of {self.callers} outputs are right")
 
-    def _ask(self, *words: object) -> list[str]:
+    def ask(self, *words: object) -> list[str]:
         for worker in self._workers:
             worker.send(*words)
         return self._replies()
 
     def _replies(self) -> list[str]:
-        return [worker.receive() for worker in self._workers]
+        return [reply for worker in self._workers for reply in worker.receive()]
+
+
+def _read(path: Path) -> np.ndarray:
+    return torch.load(path).numpy() if path.suffix == ".pt" else np.load(path)
+
+
+@contextlib.contextmanager
+def serving(pairs: Sequence[tuple[Contender, Workload]]) -> Iterator[None]:
+    """Starts and prepares contenders, and later stops them, several at a time."""
+
+    def start(contender: Contender, workload: Workload) -> None:
+        contender.__enter__().prepare(workload)
+
+    try:
+        with ThreadPoolExecutor(CORES) as pool:
+            for started in [pool.submit(start, *pair) for pair in pairs]:
+                started.result()
+        yield
+    finally:
+        with ThreadPoolExecutor(CORES) as pool:
+            list(pool.map(Contender.__exit__, (contender for contender, _ in pairs)))
+
+
+@functools.cache
+def describe_python(python: Path) -> str:
+    code = (
+        "import importlib.metadata as m, platform, sys; "
+        "print(f'Python {platform.python_version()}{sys.abiflags}, torch', m.version('torch'))"
+    )
+    return subprocess.check_output([python, "-I", "-c", code], text=True).strip()
 
 
 def pyplex(settings: Settings, count: int) -> Contender:
-    return Contender("pyplex", count, [[str(settings.pyplex_worker), str(count)]])
+    program = settings.build / "benchmarks/pyplex_worker"
+    return Contender("pyplex, called from C++", count, [[program, count]])
+
+
+def pyplex_python(settings: Settings, count: int) -> Contender:
+    command = [settings.build / "bin/pyplex", "python", "-n", count, "--compute-threads=1"]
+    return Contender("`pyplex python`", count, [[*command, *_PYTHON_WORKER, 1, 1]], count)
 
 
 def python_threads(settings: Settings, count: int) -> Contender:
-    return Contender("one Python with threads", count, [[*_PYTHON_WORKER, str(count)]])
+    command = [sys.executable, *_PYTHON_WORKER, count, 1]
+    return Contender("one Python with threads", count, [command])
 
 
 def python_processes(settings: Settings, count: int) -> Contender:
-    return Contender("independent processes", count, [[*_PYTHON_WORKER, "1"]] * count)
+    command = [sys.executable, *_PYTHON_WORKER, 1, 1]
+    return Contender("independent processes", count, [command] * count)
+
+
+def forked_pool(settings: Settings, count: int, shared: bool) -> Contender:
+    command = [sys.executable, "-m", "benchmarks.programs.forked_pool", count]
+    name = f"forked, over {'shared memory' if shared else 'pipes'}"
+    return Contender(name, count, [[*command, "shared" if shared else "pipes"]])
+
+
+def free_threaded(settings: Settings, count: int, name: str, copies: int) -> Contender:
+    python = settings.provide("free-threaded")
+    return Contender(
+        name,
+        count,
+        [[python, *_PYTHON_WORKER, count, copies]],
+        variables={"PYTHON_GIL": "0"},  # Else any extension module could turn it back on.
+        note=f"another build: {describe_python(python)} from PyPI",
+    )
+
+
+def torchscript(settings: Settings, count: int, name: str) -> Contender:
+    return Contender(name, count, [[settings.provide("torchscript"), count]])

@@ -1,54 +1,85 @@
-"""Results, and how they are printed."""
+"""Results as Markdown."""
 
-import os
-import platform
+import math
 import statistics
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import torch
+from benchmarks.results import Comparison, Result, Target
+from benchmarks.settings import BenchmarkError
+
+BEGIN = "<!-- benchmarks/run --write-docs writes from here -->"
+END = "<!-- to here -->"
 
 
-@dataclass
-class Figure:
-    """Samples of one quantity. A target applies to their median."""
-
-    name: str
-    samples: list[float]
-    at_least: float | None = None
-    at_most: float | None = None
-
-    def __str__(self) -> str:
-        median = statistics.median(self.samples)
-        spread = target = ""
-        if len(self.samples) > 1:
-            low, _, high = statistics.quantiles(self.samples, method="inclusive")
-            spread = f"({_number(low)} to {_number(high)})"
-        if self.at_least is not None:
-            target = f"at least {self.at_least}: {'met' if median >= self.at_least else 'MISSED'}"
-        if self.at_most is not None:
-            target = f"at most {self.at_most}: {'met' if median <= self.at_most else 'MISSED'}"
-        return f"  {self.name:<48}{_number(median):>8} {spread:<20}{target}".rstrip()
+def quartiles(samples: Sequence[float]) -> Sequence[float]:
+    if len(samples) == 1:
+        return [samples[0]] * 3
+    return statistics.quantiles(samples, method="inclusive")
 
 
-@dataclass
-class Result:
-    title: str
-    figures: list[Figure] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        return "\n".join([self.title, *map(str, self.figures)])
+def number(value: float) -> str:
+    """With three digits, or all those before the point."""
+    if abs(value) >= 99.95 or (value >= 10 and value == int(value)) or value == 0:
+        return f"{value:,.0f}"
+    return f"{value:.{2 - math.floor(math.log10(abs(value)))}f}"
 
 
-def _number(value: float) -> str:
-    return f"{value:,.{0 if value >= 1000 else 1 if value >= 10 else 2}f}"
+def _summary(samples: Sequence[float]) -> str:
+    if not samples:
+        return ""
+    low, median, high = quartiles(samples)
+    return number(median) + (f" ({number(low)} to {number(high)})" if low != high else "")
 
 
-def describe_machine() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return (
-        f"{names[0] if names else platform.machine()}, {len(os.sched_getaffinity(0))} cores, "
-        f"load {os.getloadavg()[0]:.2f}; "
-        f"Python {platform.python_version()}, torch {torch.__version__}"
-    )
+def _row(*cells: str) -> str:
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def _head(*cells: str) -> list[str]:
+    return ["", _row(*cells), "|" + "---|" * len(cells)]
+
+
+def _target_row(target: Target) -> str:
+    limits = {"at least": target.at_least, "at most": target.at_most, "under": target.below}
+    limit = ", ".join(f"{word} {value:g}" for word, value in limits.items() if value is not None)
+    verdict = "not measured" if not target.samples else "met" if target.is_met else "**missed**"
+    return _row(target.name, _summary(target.samples), limit, verdict)
+
+
+def _comparison_rows(comparison: Comparison) -> Iterator[str]:
+    yield _row(f"**{comparison.title}**", f"**{comparison.unit}**", "", "", "")
+    first = comparison.entries[0]
+    for entry in comparison.entries:
+        yield _row(
+            entry.name,
+            _summary(entry.samples) or "not run",
+            "" if entry is first else _summary(first.over(entry)),
+            "" if entry.memory_mib is None else f"{entry.memory_mib:,.0f}",
+            entry.note,
+        )
+
+
+def tables(results: Sequence[Result]) -> str:
+    measures: dict[str, list[str]] = {}
+    for result in results:
+        measures.setdefault(result.conditions, []).append(result.measure)
+    lines = [
+        f"- {conditions}" + (f": {', '.join(names)}." if len(measures) > 1 else ".")
+        for conditions, names in measures.items()
+    ]
+    lines += _head("Measure", "Median (quartiles)", "Target", "Verdict")
+    lines += [_target_row(each) for result in results for each in result.findings.targets]
+    lines += _head("Contender", "Median (quartiles)", "The first / this", "MiB in all", "Note")
+    for result in results:
+        for comparison in result.findings.comparisons:
+            lines += _comparison_rows(comparison)
+    return "\n".join(lines)
+
+
+def replace_marked_part(page: Path, text: str) -> None:
+    before, begin, rest = page.read_text().partition(BEGIN)
+    _, end, after = rest.partition(END)
+    if not (begin and end):
+        raise BenchmarkError(f"{page} lacks the lines {BEGIN} and {END}")
+    page.write_text(f"{before}{BEGIN}\n\n{text}\n\n{END}{after}")

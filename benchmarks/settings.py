@@ -1,11 +1,62 @@
-from dataclasses import dataclass
+"""One run's options, and the things that it installs when it first needs them."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+# The targets are for this many cores, and each contender has as many callers.
+CORES = 2
+OPTIONAL_PEERS = ("free-threaded", "torchscript", "gunicorn", "litserve", "triton", "aarch64")
+
+
+class BenchmarkError(Exception):
+    """Something gave a wrong result or none, so the measure has no figures."""
+
+
+class Unavailable(Exception):
+    """A peer cannot take part. The table gives the reason in its place."""
 
 
 @dataclass(frozen=True)
 class Settings:
-    pyplex_worker: Path
+    build: Path
+    base_python: str  # the environment under test, which the one that runs this adds to
     folder: Path  # for models and outputs; it goes when the run ends
     rounds: int
     seconds: float
     weights_mib: int
+    without: Sequence[str] = ()
+    _provided: dict[str, Path | Unavailable] = field(default_factory=dict)
+
+    @property
+    def long_rounds(self) -> int:
+        """For the measures whose rounds take seconds."""
+        return (self.rounds + 1) // 2
+
+    def provide(self, what: str) -> Path:
+        """See benchmarks/provide. Raises Unavailable."""
+        if what.removeprefix("tls-") in self.without:
+            raise Unavailable("left out with `--without`")
+        if what not in self._provided:
+            self._provided[what] = self._install(what)
+        if isinstance(provided := self._provided[what], Unavailable):
+            raise provided
+        return provided
+
+    def _install(self, what: str) -> Path | Unavailable:
+        command = [str(ROOT / "benchmarks/provide"), what, self.base_python, str(self.build)]
+        last = ""
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, errors="replace"
+        ) as script:
+            assert script.stdout and script.stderr
+            for line in script.stderr:
+                sys.stderr.write(line)
+                last = line.strip() or last
+            path = script.stdout.read().strip()
+        if script.returncode:
+            return Unavailable(f"it did not install. The last message: {last.removeprefix('==> ')}")
+        return Path(path)

@@ -1,64 +1,92 @@
 """Calls per second, for pyplex and its peers in turn, round after round."""
 
-import contextlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable
 
-from benchmarks import contenders, workloads
+from benchmarks import contenders, footprint, workloads
 from benchmarks.contenders import Contender
-from benchmarks.memory import total_mib
-from benchmarks.report import Figure, Result
-from benchmarks.settings import Settings
+from benchmarks.results import Comparison, Entry, Findings, Target
+from benchmarks.rounds import interleave
+from benchmarks.settings import CORES, Settings, Unavailable
 from benchmarks.workloads import Workload
 
-CALLERS = 2
+PYPLEX, PYPLEX_PYTHON = "pyplex, called from C++", "`pyplex python`"
+THREADS, PROCESSES = "one Python with threads", "independent processes"
+FREE_THREADED = {"free-threaded, one model": 1, "free-threaded, a model each": CORES}
+TORCHSCRIPT = "TorchScript from C++"
+# A larger input does not fit in a pipe's buffer.
+MOST_BYTES_FOR_PIPES = 1 << 16
 
 
-@dataclass(frozen=True)
-class Peer:
-    make: Callable[[Settings, int], Contender]
-    target: float | None = None  # the least that pyplex's rate may be, over this peer's
+def small_operators(settings: Settings) -> Findings:
+    targets = [
+        (PYPLEX, THREADS, 2.0),
+        (PYPLEX, PROCESSES, 1.0),
+        (PYPLEX_PYTHON, PROCESSES, 1.0),
+        *((ours, peer, 1.1) for ours in (PYPLEX, PYPLEX_PYTHON) for peer in FREE_THREADED),
+    ]
+    return _compare(settings, workloads.small_operators(settings.folder), targets)
 
 
-COMPARISONS: dict[Callable[[Path], Workload], list[Peer]] = {
-    workloads.small_operators: [
-        Peer(contenders.python_threads, target=2.0),
-        Peer(contenders.python_processes, target=0.9),
-    ],
-}
+def decoding(settings: Settings) -> Findings:
+    return _compare(settings, workloads.decoding(settings.folder), [])
 
 
-def measure(settings: Settings) -> Iterator[Result]:
-    for make_workload, peers in COMPARISONS.items():
-        yield _compare(settings, make_workload(settings.folder), peers)
+def resnet(settings: Settings) -> Findings:
+    return _compare(settings, workloads.resnet(settings.folder), [(PYPLEX, PROCESSES, 1.0)])
 
 
-def _compare(settings: Settings, workload: Workload, peers: list[Peer]) -> Result:
-    with contextlib.ExitStack() as running:
-        makers = [contenders.pyplex, *(peer.make for peer in peers)]
-        field = [running.enter_context(make(settings, CALLERS)) for make in makers]
-        for contender in field:
-            contender.load(workload)
-            contender.run(settings.seconds)
+def distilbert(settings: Settings) -> Findings:
+    workload = workloads.distilbert(settings.folder)
+    return _compare(settings, workload, [(PYPLEX, PROCESSES, 1.0)], workloads.traced_classifier)
 
-        rates: dict[Contender, list[float]] = {contender: [] for contender in field}
-        for number in range(settings.rounds):
-            # The order turns, so that none always follows the same other.
-            first = number % len(field)
-            for contender in field[first:] + field[:first]:
-                rates[contender].append(contender.run(settings.seconds))
-                contender.check(workload)
-        memory = {contender: total_mib(contender.pids) for contender in field}
 
-    result = Result(
-        f"{workload.title}, {CALLERS} callers: "
-        f"median (quartiles) of {settings.rounds} rounds of {settings.seconds} s"
+def _compare(
+    settings: Settings,
+    workload: Workload,
+    targets: list[tuple[str, str, float]],
+    to_torchscript: Callable[[Workload], Workload] = workloads.scripted,
+) -> Findings:
+    shared = workload.input.stat().st_size > MOST_BYTES_FOR_PIPES
+    field = dict.fromkeys(
+        [
+            contenders.pyplex(settings, CORES),
+            contenders.pyplex_python(settings, CORES),
+            contenders.python_processes(settings, CORES),
+            contenders.forked_pool(settings, CORES, shared),
+            contenders.python_threads(settings, CORES),
+        ],
+        workload,
     )
-    result.figures += [Figure(f"{each.name}, calls per second", rates[each]) for each in field]
-    result.figures += [Figure(f"{each.name}, MiB in all", [memory[each]]) for each in field]
-    ours, *others = field
-    for peer, other in zip(peers, others, strict=True):
-        ratios = [a / b for a, b in zip(rates[ours], rates[other], strict=True)]
-        result.figures.append(Figure(f"pyplex / {other.name}", ratios, at_least=peer.target))
-    return result
+    absent = []
+    for name, copies in FREE_THREADED.items():
+        try:
+            field[contenders.free_threaded(settings, CORES, name, copies)] = workload
+        except Unavailable as reason:
+            absent.append(Entry(name, note=str(reason)))
+    try:
+        peer = contenders.torchscript(settings, CORES, TORCHSCRIPT)
+        field[peer] = to_torchscript(workload)
+    except Unavailable as reason:
+        absent.append(Entry(TORCHSCRIPT, note=str(reason)))
+
+    def turn(contender: Contender) -> float:
+        rate = contender.run(settings.seconds)
+        contender.check(field[contender])
+        return rate
+
+    with contenders.serving(list(field.items())):
+        interleave(list(field), 1, turn)
+        rates = interleave(list(field), settings.rounds, turn)
+        entries = [
+            Entry(each.name, rates[each], footprint.alone_mib(each.pids), each.note or work.note)
+            for each, work in field.items()
+        ]
+    entries += absent
+    named = {entry.name: entry for entry in entries}
+    return Findings(
+        [Comparison(f"{workload.title}, {CORES} callers", "calls a second", entries, plotted=True)],
+        [
+            Target(f"{workload.title}: {ours} / {peer}", named[ours].over(named[peer]), least)
+            for ours, peer, least in targets
+        ],
+    )

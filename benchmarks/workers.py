@@ -1,55 +1,88 @@
-"""A worker is a process that serves a model to its own threads, and obeys these commands.
+"""A worker is a process that serves a model to its own callers, and obeys these commands.
 
-Each command is a line of words with tabs between them, and gets one line back. A worker first
-prints "ready", once torch is imported, and exits at the end of its input.
+Each command is a line, with a tab before its argument, and gets one line back: "ok", unless it says
+otherwise here. A worker first prints "ready", once torch is imported, and exits at the end of its
+input.
 
-  load PACKAGE INPUT   loads the model wherever it will run, calls it once there, and replies "ok"
-  run SECONDS          every thread calls the model for that long; replies with calls per second
-  save PREFIX          saves each thread's last output as PREFIX<number>.npy, and replies "ok"
+  load PACKAGE   loads the model wherever it will run
+  warm INPUT     reads the input, and calls the model once wherever it will run
+  run SECONDS    every caller calls the model for that long; replies with calls per second
+  save PREFIX    saves each caller's last output in a file whose name starts so
+  unload         frees the model; only the workers whose loading is timed have this
 """
 
 import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from benchmarks.settings import ROOT, BenchmarkError
 
 # One compute thread for each caller, in every contender.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
-class BenchmarkError(Exception):
-    pass
+def environment() -> dict[str, str]:
+    return {
+        **os.environ,
+        **dict.fromkeys(_THREAD_VARIABLES, "1"),
+        "TOKENIZERS_PARALLELISM": "false",
+        "PYPLEX_PYTHON": sys.executable,
+        "PYTHONPATH": str(ROOT),
+    }
 
 
 class Worker:
-    def __init__(self, command: Sequence[str]) -> None:
-        self._command = " ".join(command)
-        environment = {
-            **os.environ,
-            **dict.fromkeys(_THREAD_VARIABLES, "1"),
-            "PYPLEX_PYTHON": sys.executable,
-        }
-        self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
-        )
-        assert self._process.stdin and self._process.stdout
-        self._commands, self._replies = self._process.stdin, self._process.stdout
+    """With several `listeners`, each reads a pipe of its own, and replies to every command."""
+
+    def __init__(
+        self, command: Sequence[object], listeners: int, variables: Mapping[str, str]
+    ) -> None:
+        words = list(map(str, command))
+        self._command = " ".join(words)
+        readers, writers = zip(*(os.pipe() for _ in range(listeners)), strict=True)
+        pipes = {"BENCHMARK_COMMAND_PIPES": " ".join(map(str, readers))}
+        self._inputs = [os.fdopen(writer, "w") for writer in writers]
+        try:
+            self._process = subprocess.Popen(
+                words,
+                stdin=readers[0],
+                stdout=subprocess.PIPE,
+                pass_fds=readers,
+                text=True,
+                env={**environment(), **variables, **pipes},
+            )
+        finally:
+            for reader in readers:
+                os.close(reader)
+        assert self._process.stdout
+        self._replies = self._process.stdout
         self.pid = self._process.pid
 
     def send(self, *words: object) -> None:
-        # If it has died, receive() says so.
-        with contextlib.suppress(BrokenPipeError):
-            print(*words, sep="\t", file=self._commands, flush=True)
+        for pipe in self._inputs:
+            # If it has died, receive() says so.
+            with contextlib.suppress(BrokenPipeError):
+                print(*words, sep="\t", file=pipe, flush=True)
 
-    def receive(self) -> str:
-        if reply := self._replies.readline():
-            return reply.strip()
-        raise BenchmarkError(f"{self._command} ended with status {self._process.wait()}")
+    def receive(self) -> list[str]:
+        replies = []
+        for _ in self._inputs:
+            if not (reply := self._replies.readline()):
+                raise BenchmarkError(f"{self._command} ended with status {self._process.wait()}")
+            if reply.startswith("failed"):
+                raise BenchmarkError(f"{self._command} {reply.strip()}")
+            replies.append(reply.strip())
+        return replies
+
+    def dismiss(self) -> None:
+        for pipe in self._inputs:
+            with contextlib.suppress(BrokenPipeError):
+                pipe.close()
 
     def close(self) -> None:
-        with contextlib.suppress(BrokenPipeError):
-            self._commands.close()
+        self.dismiss()
         try:
             self._process.wait(timeout=30)
         except subprocess.TimeoutExpired:

@@ -2,37 +2,127 @@
 
 import dataclasses
 import json
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 
-def test_it_reports_every_target(run, root, build, monkeypatch):
+@pytest.fixture(autouse=True)
+def importable(root, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(root))
-    options = ["--rounds=2", "--seconds=0.05", "--weights-mib=32", "--json=all.json"]
-    worker = build / "benchmarks/pyplex_worker"
-    output = run(sys.executable, "-m", "benchmarks", "--worker", worker, *options).stdout
-    assert output.count(": met") + output.count(": MISSED") == 5
-
-    results = json.loads(Path("all.json").read_text())["results"]
-    samples = {each["name"]: each["samples"] for result in results for each in result["figures"]}
-    ours = samples["pyplex, calls per second"]
-    theirs = samples["independent processes, calls per second"]
-    assert samples["pyplex / independent processes"] == [ours[0] / theirs[0], ours[1] / theirs[1]]
-    # Four stock processes hold four copies, so a method that finds fewer is blind.
-    assert samples["independent processes"][0] >= 3.9
-
-
-def test_a_wrong_output_stops_it(root, build, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(root)
-    from benchmarks import contenders, settings, workers, workloads
 
-    workload = workloads.small_operators(tmp_path)
-    options = settings.Settings(build / "benchmarks/pyplex_worker", tmp_path, 1, 0.01, 1)
-    with contenders.pyplex(options, 2) as contender:
-        contender.load(workload)
+
+@pytest.fixture
+def benchmark(run, build):
+    """Takes the smallest rounds, with only the peers that need nothing installed."""
+    from benchmarks.settings import OPTIONAL_PEERS
+
+    options = ["--rounds=2", "--seconds=0.02", "--weights-mib=32", "--results=results"]
+    command = [sys.executable, "-m", "benchmarks", "--build", build, *options]
+    return lambda *more, **how: run(*command, "--without", *OPTIONAL_PEERS, *more, **how)
+
+
+@pytest.fixture
+def settings(build, tmp_path):
+    from benchmarks.settings import Settings
+
+    return Settings(build, sys.executable, tmp_path, 1, 0.01, 1)
+
+
+def saved(measure):
+    """The samples of each comparison's entries, and of each target."""
+    findings = json.loads(Path(f"results/{measure}.json").read_text())["findings"]
+    lists = [*(each["entries"] for each in findings["comparisons"]), findings["targets"]]
+    return [{each["name"]: each["samples"] for each in items} for items in lists]
+
+
+def test_partial_runs_make_one_report(benchmark):
+    first = benchmark("--only", "small-operators").stdout
+    assert first.count("| met |") + first.count("| **missed** |") == 3
+    assert first.count("| not measured |") == 4
+    assert "| TorchScript from C++ | not run |  |  | left out with `--without` |" in first
+    rates, targets = saved("small-operators")
+    ours, theirs = rates["pyplex, called from C++"], rates["independent processes"]
+    ratios = targets["Small operators: pyplex, called from C++ / independent processes"]
+    assert ratios == [ours[0] / theirs[0], ours[1] / theirs[1]]
+
+    second = benchmark("--only", "weights").stdout
+    # Four stock processes hold four copies, so a method that finds fewer is blind.
+    assert saved("weights")[0]["independent processes"][0] >= 3.9
+
+    rows = {line for line in (first + second).splitlines() if line.startswith("|")}
+    assert rows < set(benchmark("--report").stdout.splitlines())
+    assert "Add: --only decoding resnet" in benchmark("--report", "--write-docs", status=1).stderr
+
+
+def test_exact_counts(benchmark):
+    """These do not depend on the machine's load, so here they are held to their targets."""
+    benchmark("--only", "tls", "call")
+    for dialect in saved("tls")[:2]:
+        assert 4 <= dialect["pyplex"][0] <= dialect["glibc's dynamic path"][0] < 60
+    allocations = "Taking and returning a free interpreter: allocations, in the worst round"
+    assert saved("call")[-1][allocations] == [0]
+
+
+def test_a_wrong_output_fails(settings):
+    from benchmarks import contenders, http_servers, workloads
+    from benchmarks.settings import BenchmarkError
+
+    workload = workloads.small_operators(settings.folder)
+    wrong = dataclasses.replace(workload, expected=workload.expected * 1.01)
+    with contenders.pyplex(settings, 2) as contender:
+        contender.prepare(workload)
         contender.run(0.01)
         contender.check(workload)
-        with pytest.raises(workers.BenchmarkError, match="0 of 2 outputs are right"):
-            contender.check(dataclasses.replace(workload, expected=workload.expected * 1.01))
+        with pytest.raises(BenchmarkError, match="0 of 2 outputs are right"):
+            contender.check(wrong)
+    with http_servers.pyplex(settings, workload) as server:
+        server.check()
+        server.workload = wrong
+        with pytest.raises(BenchmarkError, match="gave a wrong answer: 200"):
+            server.check()
+
+
+def test_a_peer_that_does_not_install_gives_the_reason(settings):
+    from benchmarks.settings import Unavailable
+
+    with pytest.raises(Unavailable, match=r"did not install.*/no/python: No such file"):
+        dataclasses.replace(settings, base_python="/no/python").provide("torchscript")
+
+
+def test_memory_counts_a_shared_file_once_and_in_full(tmp_path):
+    from benchmarks import footprint
+
+    (tmp_path / "data").write_bytes(bytes(64 << 20))
+    code = (
+        "import mmap, os, zlib; file = os.open('data', os.O_RDONLY); input(); "
+        "maps = [mmap.mmap(file, 0, prot=mmap.PROT_READ) for _ in range(2)]; "
+        "print(*map(zlib.crc32, maps), flush=True); input()"
+    )
+    command = [sys.executable, "-c", f"print(flush=True); {code}"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(command, **pipes) as one, subprocess.Popen(command, **pipes) as two:
+        sizes = []
+        for _ in range(2):
+            one.stdout.readline()
+            two.stdout.readline()
+            sizes.append([footprint.alone_mib(pids) for pids in ([one.pid], [one.pid, two.pid])])
+            one.stdin.write(b"\n")
+            two.stdin.write(b"\n")
+    assert [after - before for before, after in zip(*sizes, strict=True)] == pytest.approx(
+        [64, 64], abs=3
+    )
+
+
+def test_the_page_keeps_its_text(root, tmp_path):
+    from benchmarks import report
+
+    page, original = tmp_path / "page.md", (root / "docs/performance.md").read_text()
+    page.write_text(original)
+    for text in ("old", "new"):
+        report.replace_marked_part(page, text)
+    before, after = original.partition(report.BEGIN)[0], original.partition(report.END)[2]
+    assert page.read_text() == f"{before}{report.BEGIN}\n\nnew\n\n{report.END}{after}"
