@@ -38,7 +38,8 @@ class Server {
   explicit Server(const ServerOptions& options) : options_(options) {
     environments_.emplace(options);
     registry_.emplace(options, *environments_, metrics_);
-    api_.emplace(Api::Parts{options, metrics_, bodies_, *environments_, *registry_, workers_, loader_});
+    api_.emplace(
+        Api::Parts{options, metrics_, bodies_, *environments_, *registry_, workers_, loader_});
     // It listens first, so that probes are answered while the models load.
     listener_.emplace(
         ListenerOptions{options.host, options.port, options.networkThreads, connectionLimit(),

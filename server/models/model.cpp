@@ -18,17 +18,42 @@ const char* platformOf(PackageKind kind) {
                                             : "pytorch_export";
 }
 
+/// The model in a file, which is loaded when first asked for. It is then kept, since dropping a
+/// replica would make its interpreter stop for a full collection of garbage.
+class LazyModel {
+ public:
+  LazyModel(Package package, std::string pickle)
+      : package_(std::move(package)), pickle_(std::move(pickle)) {}
+
+  ReplicatedObj get() {
+    std::unique_lock lock(mutex_);
+    if (model_) return model_;
+    // A load may hang, and must then hold up no other.
+    lock.unlock();
+    const std::size_t slash = pickle_.rfind('/');
+    ReplicatedObj loaded =
+        pickle_.empty() ? package_.loadModel()
+                        : package_.loadPickle(pickle_.substr(0, slash), pickle_.substr(slash + 1));
+    lock.lock();
+    if (!model_) model_ = loaded;
+    return loaded;
+  }
+
+ private:
+  const Package package_;
+  const std::string pickle_;
+  std::mutex mutex_;
+  ReplicatedObj model_;
+};
+
 /// Loads nothing yet, so that the first load too is a call that can have a deadline.
 ReplicatedObj replicateServed(const InterpreterManager& manager, const Package& package,
                               const ModelConfig& config) {
-  return manager.replicate([package, pickle = config.pickle, method = config.method,
+  return manager.replicate([model = std::make_shared<LazyModel>(package, config.pickle),
+                            method = config.method,
                             callsEval = config.callsEval](InterpreterSession& session) {
-    const std::size_t slash = pickle.rfind('/');
-    const ReplicatedObj loaded =
-        pickle.empty() ? package.loadModel()
-                       : package.loadPickle(pickle.substr(0, slash), pickle.substr(slash + 1));
     return session.global("_pyplex_serving",
-                          "Served")({session.fromMovable(loaded), method, callsEval});
+                          "Served")({session.fromMovable(model->get()), method, callsEval});
   });
 }
 
