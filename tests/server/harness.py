@@ -131,7 +131,7 @@ class Server(Client):
     def __init__(self, *arguments, port=0, until="started", environment=None, command=(PYPLEX,)):
         self.folder = tempfile.TemporaryDirectory()
         self.log_path = Path(self.folder.name, "log")
-        with self.log_path.open("w") as log:
+        with self.log_path.open("a") as log:
             self.process = subprocess.Popen(
                 [*command, "serve", "--port", str(port), *map(str, arguments)],
                 stdin=subprocess.DEVNULL,

@@ -123,7 +123,8 @@ class Methods(torch.nn.Module):
     def block(self, fifo: str):
         """Waits in a system call, where no deadline can interrupt it."""
         if fifo:
-            os.close(os.open(fifo, os.O_RDONLY))
+            # A bare descriptor would leak, since the interruption comes as soon as this returns.
+            open(fifo, "rb").close()
         return "free"
 
     def versions(self):
