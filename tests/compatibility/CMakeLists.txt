@@ -1,0 +1,17 @@
+add_executable(compatible_api api_data.cpp api_pool.cpp)
+target_link_libraries(compatible_api PRIVATE pyplex::pyplex Threads::Threads)
+add_executable(compatible_loader api_loader.cpp)
+target_link_libraries(compatible_loader PRIVATE pyplex::loader)
+
+# Not pyplex_target, which would let them include our internal headers.
+foreach(target IN ITEMS compatible_api compatible_loader)
+  set_target_properties(${target} PROPERTIES CXX_STANDARD 17 RUNTIME_OUTPUT_DIRECTORY
+                                                             "${CMAKE_CURRENT_BINARY_DIR}")
+  target_compile_options(${target} PRIVATE -O0 -Wall -Wextra -Wpedantic
+                                           "$<$<BOOL:${PYPLEX_WERROR}>:-Werror>")
+endforeach()
+
+add_test(NAME compatibility COMMAND "${PYPLEX_DEFAULT_PYTHON}" -B -m pytest -q
+                                    "${CMAKE_CURRENT_SOURCE_DIR}")
+set_tests_properties(compatibility PROPERTIES ENVIRONMENT "PYPLEX_TEST_BUILD=${PROJECT_BINARY_DIR}"
+                                              TIMEOUT 900)

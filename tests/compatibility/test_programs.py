@@ -1,0 +1,10 @@
+"""Runs the programs that are written against the public headers."""
+
+
+def test_the_api(shell, build, files):
+    program = build / "tests/compatibility/compatible_api"
+    assert shell(f"'{program}' \"$PYTHON\" '{files}'") == "compatible\n"
+
+
+def test_the_loader(shell, build):
+    assert shell(f"'{build}/tests/compatibility/compatible_loader'") == "compatible\n"
