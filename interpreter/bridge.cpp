@@ -1,6 +1,7 @@
 // The life of a Python and of its thread states, and the table that the runtime calls.
 
 #include <csignal>
+#include <cstdlib>
 
 #include "interpreter/calls.h"
 #include "interpreter/dlpack_codes.h"
@@ -28,9 +29,23 @@ module.install(files)
 import _pyplex.operations
 )";
 
+/// Python would map each arena for itself. From the namespace's heap they get huge pages, and cost
+/// no system call. An arena loses a pool unless it is aligned to one.
+void takeArenasFromMalloc() {
+  PyObjectArenaAllocator allocator{
+      nullptr,
+      [](void*, std::size_t size) {
+        constexpr std::size_t kPool = 16 * 1024;
+        void* arena = nullptr;
+        return posix_memalign(&arena, size > kPool ? kPool : 16, size) == 0 ? arena : nullptr;
+      },
+      [](void*, void* arena, std::size_t) { std::free(arena); }};
+  PyObject_SetArenaAllocator(&allocator);
+}
+
 /// Configures Python as its executable would, except for what belongs to the host: the locale,
 /// signals and C's standard streams.
-PyStatus initialize(const char* executable) {
+PyStatus initialize(const char* executable, bool privateHeap) {
   PyPreConfig preConfig;
   PyPreConfig_InitPythonConfig(&preConfig);
   preConfig.parse_argv = 0;
@@ -38,6 +53,7 @@ PyStatus initialize(const char* executable) {
   preConfig.utf8_mode = 1;
   PyStatus status = Py_PreInitialize(&preConfig);
   if (PyStatus_Exception(status) != 0) return status;
+  if (privateHeap) takeArenasFromMalloc();
   if (PyImport_AppendInittab("_pyplex_native", initNativeModule) != 0) return PyStatus_NoMemory();
 
   PyConfig config;
@@ -60,10 +76,10 @@ void importOurModules() {
   own(PyRun_String(kBootstrap, Py_file_input, globals.ptr(), globals.ptr()));
 }
 
-void start(const char* executable, PyplexReceiver receiver) {
+void start(const char* executable, bool privateHeap, PyplexReceiver receiver) {
   // Python code expects BrokenPipeError. The loader keeps this from the host's own disposition.
   std::signal(SIGPIPE, SIG_IGN);
-  const PyStatus status = initialize(executable);
+  const PyStatus status = initialize(executable, privateHeap);
   if (PyStatus_Exception(status) != 0) {
     replyWithError(receiver, "RuntimeError",
                    status.err_msg != nullptr ? status.err_msg : "Python asked to exit");

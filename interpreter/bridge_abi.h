@@ -129,7 +129,7 @@ struct PyplexBridge {
   std::uint32_t version;
 
   /// Starts Python, with the calling thread as its main thread. Returns without the GIL.
-  void (*start)(const char* executable, PyplexReceiver receiver);
+  void (*start)(const char* executable, bool privateHeap, PyplexReceiver receiver);
   /// On the main thread, without the GIL, when no other thread is between enter and leave.
   void (*finalize)();
 

@@ -24,6 +24,9 @@ add_library(
   $<TARGET_OBJECTS:pyplex_loader_parsers>
   arch/${arch}.S
   debugger.cpp
+  heap/heap.cpp
+  heap/page_pool.cpp
+  heap/segment.cpp
   host_library.cpp
   image.cpp
   load_batch.cpp
@@ -31,21 +34,26 @@ add_library(
   loader.cpp
   namespace_state.cpp
   object_index.cpp
+  overrides/allocation.cpp
   overrides/broken_pipes.cpp
   overrides/dl.cpp
   overrides/environment.cpp
   overrides/exit_handlers.cpp
+  overrides/mappings.cpp
   overrides/overrides.cpp
   overrides/process.cpp
+  overrides/retention.cpp
   overrides/signal_masks.cpp
   overrides/signal_relay.cpp
   overrides/signals.cpp
   overrides/threads.cpp
   overrides/timers.cpp
   overrides/unwinding.cpp
+  release.cpp
   relocation.cpp
   search_path.cpp
   symbol_lookup.cpp
+  tenancy.cpp
   thunk.cpp
   tls/keys.cpp
   tls/module.cpp

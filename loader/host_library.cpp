@@ -167,6 +167,12 @@ std::uintptr_t HostLibrary::bind(const Elf64_Sym& symbol) const {
   return addressOf(symbol);
 }
 
+// glibc does so only for the calls in overrides/retention.cpp.
+bool HostLibrary::mayKeepPointers() const {
+  const char* soname = dynamic.soname ? dynamic.soname : "";
+  return !isGlibc && !matchesAny(soname, kOpenMp) && !matchesAny(soname, kSanitizers);
+}
+
 std::uintptr_t findSanitizerSymbol(const char* name) {
   constexpr const char* kNames[] = {"__[altm]san_*", "__ubsan_*", "__hwasan_*", "__sanitizer_*",
                                     "__sancov_*"};

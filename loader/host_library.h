@@ -29,6 +29,9 @@ class HostLibrary : public Image {
   /// preloaded malloc, a sanitizer's interceptor, or the program's copy of a variable.
   std::uintptr_t bind(const Elf64_Sym& symbol) const;
 
+  /// Whether it may follow a pointer into its caller after the call has returned.
+  bool mayKeepPointers() const;
+
   std::string path;
   bool isGlibc = false;
 

@@ -81,6 +81,8 @@ class LoadedObject {
   /// Its place in the order of construction. Zero before that, and again once destroyed.
   std::size_t constructionRank = 0;
 
+  /// Whether it calls functions of glibc that free what it has allocated. Unset until that matters.
+  std::optional<bool> givesBlocksToGlibc;
   OverrideThunks overrideThunks;
   std::vector<std::unique_ptr<LazyCall>> lazyCalls;
 

@@ -53,6 +53,14 @@ bool Namespace::deliverSignal(int number) { return state_->signals.deliver(numbe
 
 void Namespace::finalize() { state_->finalize(); }
 
+void Namespace::trim() noexcept {
+  if (state_->heap) state_->heap->trim();
+}
+
+void Namespace::release(std::function<void()> afterwards) noexcept {
+  state_->release(std::move(afterwards));
+}
+
 void setNewThreadHook(void (*hook)() noexcept) noexcept { detail::newThreadHook = hook; }
 
 }  // namespace pyplex::loader

@@ -53,6 +53,7 @@ NamespaceState& NamespaceState::create(NamespaceOptions options) try {
 NamespaceState::NamespaceState(NamespaceOptions namespaceOptions)
     : id(nextId()),
       options(std::move(namespaceOptions)),
+      heap(options.privateHeap ? std::make_unique<Heap>() : nullptr),
       environment(tableMutex, options.environment) {
   objects.push_back(std::make_unique<LoadedObject>(*this, HostLibrary::program(), "the program"));
   program_ = objects.front().get();
@@ -83,6 +84,7 @@ LoadedObject* NamespaceState::link(const std::string& name, int mode, const Load
 
 LoadedObject* NamespaceState::open(const std::string& name, int mode, const LoadedObject& caller) {
   const std::lock_guard lock(loadLock);
+  if (unmapped_) throw LoadError("cannot load " + name + ": the namespace has been released");
   LoadedObject* root = link(name, mode, caller);
   if (root && root != program_) {
     for (LoadedObject* object : root->dependenciesFirst()) object->runConstructors();

@@ -1,17 +1,20 @@
 #pragma once
 
 #include "loader/errors.h"
+#include "loader/heap/heap.h"
 #include "loader/object_index.h"
 #include "loader/overrides/environment.h"
 #include "loader/overrides/exit_handlers.h"
 #include "loader/overrides/process.h"
 #include "loader/overrides/signals.h"
 #include "loader/symbol_lookup.h"
+#include "loader/tenancy.h"
 #include "loader/tls/exit_gate.h"
 
 namespace pyplex::loader::detail {
 
-/// All that a namespace owns. It is never destroyed, since its code may run until the process ends.
+/// All that a namespace owns. release() empties it, but it is never destroyed: threads that have
+/// used it may point to it until they end.
 /// Namespaces share no lock that is held for long, so they load in parallel.
 class NamespaceState {
  public:
@@ -25,6 +28,10 @@ class NamespaceState {
   /// Throws LoadError if the handle is not from this namespace's dlopen. Needs the load lock.
   LoadedObject& objectFor(void* handle) const;
   void finalize();
+  /// See Namespace::release.
+  void release(std::function<void()> afterwards) noexcept;
+  /// For a thread that will run no more of the namespace's code.
+  void endThread(const StartedThread& thread) noexcept;
 
   /// Stands in for the main program: it has search paths, and no symbols.
   LoadedObject& program() const { return *program_; }
@@ -36,6 +43,8 @@ class NamespaceState {
 
   const int id;
   const NamespaceOptions options;
+  /// Null without NamespaceOptions::privateHeap.
+  const std::unique_ptr<Heap> heap;
   Folders libraryPath;
 
   /// Held for a whole load, constructors included, and guards the members up to the next comment.
@@ -44,6 +53,8 @@ class NamespaceState {
   ObjectList globalScope;
   UniqueSymbols uniqueSymbols;
   OverrideThunks overrideThunks;
+  /// By the address of glibc's function.
+  std::map<std::uintptr_t, RetainingCall> retainingCalls;
   std::size_t constructedCount = 0;
 
   /// Guards the tables below. Hold it briefly, and call no loaded code and take no lock meanwhile.
@@ -53,6 +64,7 @@ class NamespaceState {
   ExitHandlers exitHandlers{tableMutex};
   SignalTable signals{tableMutex, options.installSignalHandlers};
   ProcessState process;
+  Tenancy tenancy{tableMutex};
 
   ExitGate exitGate;
 
@@ -62,9 +74,17 @@ class NamespaceState {
   ObjectList findUnused() const;
   void unload(const ObjectList& unused);
 
+  // release.cpp
+  const char* findReasonToStay() noexcept;
+  void unmapEverything() noexcept;
+  void traceRelease(const char* what, const char* detail = "") const noexcept;
+
   LoadedObject* program_ = nullptr;
   bool unloading_ = false;
   bool finalized_ = false;
+  bool unmapped_ = false;
+  std::atomic<bool> releasing_{false};
+  std::function<void()> afterRelease_;
 };
 
 }  // namespace pyplex::loader::detail

@@ -58,11 +58,7 @@ std::uintptr_t addressFor(LoadedObject& user, const Definition& definition) {
     return reinterpret_cast<std::uintptr_t>(object->image.tls->address(symbol->st_value));
   }
   if (!object->host) return object->image.addressOf(*symbol);
-  if (object->host->isGlibc) {
-    if (const Override* ours = findOverride(object->symbols().string(symbol->st_name))) {
-      return bindOverride(*ours, user);
-    }
-  }
+  if (object->host->isGlibc) return bindGlibcSymbol(user, *object->host, *symbol);
   return object->host->bind(*symbol);
 }
 

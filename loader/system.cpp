@@ -81,6 +81,15 @@ void RecursiveLock::lock() {
   ++depth_;
 }
 
+bool RecursiveLock::try_lock() {
+  if (owner_.load(std::memory_order_relaxed) != pthread_self()) {
+    if (!mutex_.try_lock()) return false;
+    owner_.store(pthread_self(), std::memory_order_relaxed);
+  }
+  ++depth_;
+  return true;
+}
+
 void RecursiveLock::unlock() {
   if (--depth_ > 0) return;
   owner_.store(pthread_t{}, std::memory_order_relaxed);

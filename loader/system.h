@@ -78,6 +78,7 @@ void protect(std::uintptr_t start, std::size_t size, int protection);
 class RecursiveLock {
  public:
   void lock();
+  bool try_lock();
   void unlock();
 
   /// Frees the lock if its owner did not make it into the child.

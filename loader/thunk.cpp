@@ -45,6 +45,8 @@ Thunk::Thunk(Handler handler, void* context)
 Thunk::Thunk(Resolver resolver, void* context)
     : Thunk({pyplexLazyEntry, reinterpret_cast<void (*)()>(resolver), context, nullptr}) {}
 
+Thunk::Thunk(Direct target, void* context) : Thunk({nullptr, target.function, context, nullptr}) {}
+
 Thunk::Thunk(const Record& contents) {
   Pool& pool = immortal<Pool>();
   const std::lock_guard lock(processMutex());
@@ -60,7 +62,8 @@ Thunk::~Thunk() {
 }
 
 std::uintptr_t Thunk::address() const {
-  return reinterpret_cast<std::uintptr_t>(record_) - kHalfChunk;
+  return reinterpret_cast<std::uintptr_t>(record_) - kHalfChunk +
+         (record_->entry ? 0 : kArch.directThunkOffset);
 }
 
 }  // namespace pyplex::loader::detail

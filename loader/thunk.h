@@ -34,6 +34,9 @@ class Thunk {
   /// Both pointers of CallArguments travel in registers, which the assembly relies on.
   using Handler = std::uintptr_t (*)(void* context, CallArguments arguments);
   using Resolver = std::uintptr_t (*)(void* context);
+  struct Direct {
+    void (*function)();
+  };
 
   /// What the assembly reads. Each lies at a fixed distance from its code.
   struct Record {
@@ -47,6 +50,9 @@ class Thunk {
   Thunk(Handler handler, void* context);
   /// A function that passes the call on to the address that `resolver` returns. Throws FileError.
   Thunk(Resolver resolver, void* context);
+  /// A function of up to three integer arguments, which jumps to one that takes the context as its
+  /// fourth. It costs two instructions. Throws FileError.
+  Thunk(Direct target, void* context);
   Thunk(Thunk&& other) noexcept : record_(std::exchange(other.record_, nullptr)) {}
   ~Thunk();
 

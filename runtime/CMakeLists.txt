@@ -18,6 +18,7 @@ add_library(
   instance.cpp
   instance_life.cpp
   job.cpp
+  loans.cpp
   manager.cpp
   message.cpp
   movable.cpp

@@ -31,9 +31,10 @@ struct Returned : PyplexReturn {
   std::string errorText;
 };
 
-struct Exported : PyplexFunction {
-  Exported(Instance& instance, HostFunction host)
-      : PyplexFunction{invoke, destroy},
+struct Exported : Loan, PyplexFunction {
+  Exported(Instance& instance, Loans& loans, HostFunction host)
+      : Loan(loans),
+        PyplexFunction{invoke, destroy},
         caller(instance.shared_from_this()),
         function(std::move(host)) {}
 
@@ -72,9 +73,9 @@ struct Exported : PyplexFunction {
 
 }  // namespace
 
-PyplexFunction* exportFunction(Instance& caller, HostFunction function) {
+PyplexFunction* exportFunction(Instance& caller, Loans& loans, HostFunction function) {
   if (!function) throw InvalidArgument("the host function is empty");
-  return new Exported(caller, std::move(function));
+  return new Exported(caller, loans, std::move(function));
 }
 
 }  // namespace pyplex::detail

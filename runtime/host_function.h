@@ -7,8 +7,9 @@
 namespace pyplex::detail {
 
 class Instance;
+class Loans;
 
 /// Wraps a function so that `caller`'s Python can call it. The result's `dispose` frees it.
-PyplexFunction* exportFunction(Instance& caller, HostFunction function);
+PyplexFunction* exportFunction(Instance& caller, Loans& loans, HostFunction function);
 
 }  // namespace pyplex::detail

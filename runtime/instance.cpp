@@ -4,6 +4,7 @@
 
 #include <pyplex/errors.h>
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -175,6 +176,8 @@ void Instance::releaseGarbage() noexcept {
     releasedSinceSweep_ = true;
   }
   bridge_->release(batch.data(), batch.size());
+  const auto isReplica = [](PyplexGarbage item) { return item.kind == PyplexGarbageKind::Replica; };
+  if (std::any_of(batch.begin(), batch.end(), isReplica)) namespace_->trim();
 }
 
 Obj Instance::findReplica(std::uint64_t id) const {

@@ -2,7 +2,8 @@
 //
 // Its life: the main thread starts Python, serves tasks until close(), waits for the operations
 // that other threads are running, and finalises Python. Handles keep this object alive for longer,
-// so that they can find out that it has closed.
+// so that they can find out that it has closed. The namespace's memory goes once Python has been
+// finalised and the host has dropped the last tensor that lies there.
 #pragma once
 
 #include <pyplex/loader.h>
@@ -19,6 +20,8 @@
 #include <vector>
 
 #include "interpreter/bridge_abi.h"
+#include "runtime/diagnostics/python_stacks.h"
+#include "runtime/loans.h"
 #include "runtime/pool.h"
 #include "runtime/task_queue.h"
 #include "runtime/thread_settings.h"
@@ -76,6 +79,13 @@ class Instance : public std::enable_shared_from_this<Instance> {
   /// Releases what is queued. The caller has the GIL.
   void releaseGarbage() noexcept;
 
+  /// Keeps the namespace's memory and the loans until a matching releaseMemory. Throws Shutdown if
+  /// they have gone.
+  void retainMemory();
+  void releaseMemory() noexcept;
+  /// Only between those two.
+  Loans& loans() const noexcept { return *loans_; }
+
   /// The replica of the ReplicaSet with this id. It refers to nothing if there is none.
   Obj findReplica(std::uint64_t id) const;
   /// Returns the replica that is kept, which is another if another thread was first.
@@ -105,12 +115,18 @@ class Instance : public std::enable_shared_from_this<Instance> {
   TaskQueue tasks_;
   std::unique_ptr<loader::Namespace> namespace_;
   const PyplexBridge* bridge_ = nullptr;
+  PythonStackSource stackSource_;
+  const std::shared_ptr<Loans> loans_ = std::make_shared<Loans>();
+  /// Made early, since making it may fail.
+  std::function<void()> callInLoans_;
   std::thread mainThread_;
   /// With several sessions at once, these serve tasks beside the main thread.
   std::vector<std::thread> workers_;
 
   /// The threads that are in Python or on their way in, and kClosed.
   std::atomic<std::uint32_t> entries_{0};
+  /// Python itself counts as one until it has been finalised.
+  std::atomic<std::size_t> memoryUsers_{1};
   std::atomic<bool> finished_{false};
   std::atomic<bool> hasGarbage_{false};
   std::atomic<std::uint64_t> registrationsApplied_{0};

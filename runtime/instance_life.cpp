@@ -8,7 +8,6 @@
 
 #include "runtime/core.h"
 #include "runtime/cpus.h"
-#include "runtime/diagnostics/python_stacks.h"
 #include "runtime/hold.h"
 #include "runtime/instance.h"
 #include "runtime/message.h"
@@ -34,7 +33,8 @@ HostFunction logForwarder(Instance& instance) {
 Instance::Instance(std::shared_ptr<Core> core, Slot& slot)
     : core_(std::move(core)),
       slot_(slot),
-      settings_(static_cast<int>(core_->options().computeThreads)) {}
+      settings_(static_cast<int>(core_->options().computeThreads)),
+      callInLoans_([loans = loans_] { loans->callIn(); }) {}
 
 Instance::~Instance() {
   if (mainThread_.joinable()) mainThread_.detach();
@@ -74,6 +74,7 @@ void Instance::loadPython(std::vector<std::string> environment) {
   options.environment = std::move(environment);
   options.sharedLibraries = core_->options().sharedLibraries;
   options.installSignalHandlers = core_->options().installSignalHandlers;
+  options.privateHeap = core_->options().privateHeap;
   // The namespace outlives this object, and a thread that Python started may still load into it.
   options.onSharedLibrary = [weak = weak_from_this()](const loader::Library& library) {
     if (const auto self = weak.lock()) self->settings_.noteLibrary(library);
@@ -87,9 +88,9 @@ void Instance::loadPython(std::vector<std::string> environment) {
   if (bridge->version != kPyplexBridgeVersion) {
     throw StartError(core_->bridgePath() + " belongs to another version of pyplex. Rebuild it");
   }
-  registerPythonStacks(index(), *bridge);
+  stackSource_.attach(index(), *bridge);
   Reply reply(*this);
-  bridge->start(python.executable.c_str(), reply.receiver());
+  bridge->start(python.executable.c_str(), core_->options().privateHeap, reply.receiver());
   reply.take();
   bridge_ = bridge;
 }
@@ -141,9 +142,24 @@ void Instance::finish() noexcept {
     bridge_->leave(entry);
     bridge_->finalize();
   }
+  stackSource_.detach();
+  releaseMemory();
   const std::lock_guard lock(mutex_);
   finished_.store(true, std::memory_order_release);
   changed_.notify_all();
+}
+
+void Instance::retainMemory() {
+  std::size_t users = memoryUsers_.load(std::memory_order_relaxed);
+  do {
+    if (users == 0) throwShutdown();
+  } while (!memoryUsers_.compare_exchange_weak(users, users + 1, std::memory_order_relaxed));
+}
+
+void Instance::releaseMemory() noexcept {
+  if (memoryUsers_.fetch_sub(1, std::memory_order_acq_rel) == 1 && namespace_) {
+    namespace_->release(std::move(callInLoans_));
+  }
 }
 
 void Instance::awaitFinish(Clock::time_point deadline) noexcept {

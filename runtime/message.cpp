@@ -47,6 +47,14 @@ Message::~Message() {
       node.function->dispose(node.function);
     }
   }
+  if (lending_) receiver_.releaseMemory();
+}
+
+// What the bridge has not taken is ours to destroy, so it must not be called in meanwhile.
+Loans& Message::loans() {
+  if (!lending_) receiver_.retainMemory();
+  lending_ = true;
+  return receiver_.loans();
 }
 
 PyplexNode& Message::append(PyplexKind kind, std::size_t size) {
@@ -67,7 +75,7 @@ Message& Message::addText(std::string_view text) {
 
 Message& Message::addFunction(HostFunction function) {
   PyplexNode& node = append(PyplexKind::Function);
-  node.function = exportFunction(receiver_, std::move(function));
+  node.function = exportFunction(receiver_, loans(), std::move(function));
   ++positional_;
   return *this;
 }
@@ -114,8 +122,8 @@ void Message::write(const Value& value, int depth) {
     case Value::Kind::Tensor: {
       const Tensor tensor = value.toTensor();
       PyplexNode& node = append(PyplexKind::Tensor);
-      node.tensor =
-          tensors_.emplace_back(torchCanView(tensor) ? tensor : tensor.clone()).toDLPack();
+      node.tensor = lendTensor(
+          tensors_.emplace_back(torchCanView(tensor) ? tensor : tensor.clone()), loans());
       break;
     }
     case Value::Kind::List:

@@ -12,6 +12,7 @@
 namespace pyplex::detail {
 
 class Instance;
+class Loans;
 
 /// Values on their way into one interpreter. The nodes point into what was added, which must
 /// outlive the message.
@@ -39,12 +40,14 @@ class Message {
   void writeSequence(const Value& value, int depth);
   void writeText(PyplexKind kind, std::string_view text);
   PyplexNode& append(PyplexKind kind, std::size_t size = 0);
+  Loans& loans();
 
   Instance& receiver_;
   std::vector<PyplexNode> nodes_;
   std::list<std::vector<std::string>> fieldNames_;
   std::vector<Tensor> tensors_;
   bool tensorsSorted_ = false;
+  bool lending_ = false;
   std::size_t positional_ = 0;
   std::size_t keywords_ = 0;
 };

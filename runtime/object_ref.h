@@ -13,11 +13,17 @@ namespace pyplex::detail {
 /// the GIL: the interpreter releases the reference later.
 class ObjectRef {
  public:
-  ObjectRef(std::shared_ptr<Instance> instance, PyplexGarbage held) noexcept
-      : instance_(std::move(instance)), pointer_(held.pointer), kind_(held.kind) {}
+  ObjectRef(std::shared_ptr<Instance> instance, PyplexGarbage held)
+      : instance_(std::move(instance)), pointer_(held.pointer), kind_(held.kind) {
+    if (held.kind == PyplexGarbageKind::Tensor) instance_->retainMemory();
+  }
   ObjectRef(const ObjectRef&) = delete;
   ObjectRef& operator=(const ObjectRef&) = delete;
-  ~ObjectRef() { instance_->discard({kind_.load(std::memory_order_relaxed), pointer_}); }
+  ~ObjectRef() {
+    const PyplexGarbageKind kind = kind_.load(std::memory_order_relaxed);
+    instance_->discard({kind, pointer_});
+    if (kind == PyplexGarbageKind::Tensor) instance_->releaseMemory();
+  }
 
   Instance& instance() const noexcept { return *instance_; }
   void* pointer() const noexcept { return pointer_; }

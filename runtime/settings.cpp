@@ -9,6 +9,10 @@
 
 #include "runtime/cpus.h"
 
+// Null unless a sanitizer supplies malloc.
+extern "C" [[gnu::weak, gnu::visibility("default")]] std::size_t __sanitizer_get_allocated_size(
+    const volatile void*);
+
 namespace pyplex::detail {
 namespace {
 
@@ -34,6 +38,13 @@ std::size_t defaultComputeThreads(const InterpreterOptions& options) {
   }
   const std::size_t share = cores / (options.interpreters * options.sessionsPerInterpreter);
   return std::max<std::size_t>(1, std::min(share, smallestSet));
+}
+
+bool canUsePrivateHeap(const InterpreterOptions& options) {
+  const char* choice = std::getenv("PYPLEX_PRIVATE_HEAP");
+  // A shared library may free what an interpreter has allocated. A sanitizer must see every block.
+  return (choice == nullptr || std::string_view(choice) != "0") &&
+         options.sharedLibraries.empty() && __sanitizer_get_allocated_size == nullptr;
 }
 
 void overlay(EnvironmentVariables& variables, const EnvironmentVariables& changes) {
@@ -67,6 +78,7 @@ InterpreterOptions completeOptions(InterpreterOptions options) {
     options.python = chosen != nullptr && *chosen != '\0' ? chosen : PYPLEX_DEFAULT_PYTHON;
   }
   if (options.computeThreads == 0) options.computeThreads = defaultComputeThreads(options);
+  options.privateHeap = options.privateHeap && canUsePrivateHeap(options);
   options.runOnMainThread = options.runOnMainThread || !options.cpuSets.empty();
   return options;
 }

@@ -5,8 +5,39 @@
 #include <pyplex/errors.h>
 
 #include "runtime/dtype_table.h"
+#include "runtime/loans.h"
 
 namespace pyplex {
+namespace {
+
+struct Exported {
+  DLManagedTensor managed;
+  Tensor tensor;
+};
+
+struct Lent final : detail::Loan, Exported {
+  Lent(const Tensor& lent, detail::Loans& loans) : Loan(loans), Exported{{}, lent} {}
+};
+
+template <typename Holder>
+DLManagedTensor* exportAs(Holder* holder) noexcept {
+  const Tensor& tensor = holder->tensor;
+  DLTensor& out = holder->managed.dl_tensor;
+  out.data = tensor.data();
+  out.device = {static_cast<DLDeviceType>(tensor.device().type), tensor.device().index};
+  out.ndim = static_cast<int>(tensor.dim());
+  out.dtype = detail::toDLPackType(tensor.dtype());
+  // DLPack's receivers only read these.
+  out.shape = const_cast<std::int64_t*>(tensor.shape().data());
+  out.strides = const_cast<std::int64_t*>(tensor.strides().data());
+  holder->managed.manager_ctx = holder;
+  holder->managed.deleter = [](DLManagedTensor* self) {
+    delete static_cast<Holder*>(self->manager_ctx);
+  };
+  return &holder->managed;
+}
+
+}  // namespace
 
 Tensor detail::viewDLPack(const DLTensor& tensor, std::shared_ptr<void> owner) {
   if (tensor.ndim < 0 || (tensor.ndim > 0 && tensor.shape == nullptr)) {
@@ -28,25 +59,10 @@ Tensor Tensor::fromDLPack(DLManagedTensor* managed) {
                             std::shared_ptr<DLManagedTensor>(managed, dlpack::destroy));
 }
 
-DLManagedTensor* Tensor::toDLPack() const {
-  struct Exported {
-    DLManagedTensor managed{};
-    Tensor tensor;
-  };
-  auto* exported = new Exported{{}, *this};
-  DLTensor& out = exported->managed.dl_tensor;
-  out.data = data();
-  out.device = {static_cast<DLDeviceType>(device().type), device().index};
-  out.ndim = static_cast<int>(dim());
-  out.dtype = detail::toDLPackType(dtype());
-  // DLPack's receivers only read these.
-  out.shape = const_cast<std::int64_t*>(shape().data());
-  out.strides = const_cast<std::int64_t*>(strides().data());
-  exported->managed.manager_ctx = exported;
-  exported->managed.deleter = [](DLManagedTensor* self) {
-    delete static_cast<Exported*>(self->manager_ctx);
-  };
-  return &exported->managed;
+DLManagedTensor* Tensor::toDLPack() const { return exportAs(new Exported{{}, *this}); }
+
+DLManagedTensor* detail::lendTensor(const Tensor& tensor, Loans& loans) {
+  return exportAs(new Lent(tensor, loans));
 }
 
 }  // namespace pyplex

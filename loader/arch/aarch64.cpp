@@ -64,12 +64,19 @@ std::uintptr_t threadPointer() {
 
 // x16 and x17 are the only registers that a call may lose on its way, under the variant PCS too.
 void writeThunk(std::byte* code, std::size_t recordDistance) {
-  const auto wordsFromAdr = static_cast<std::uint32_t>(recordDistance / 4 - 1);
+  // The operand with which the instruction at this position reaches a field of the record.
+  const auto reach = [&](std::size_t field, std::size_t position) {
+    return static_cast<std::uint32_t>((recordDistance + field) / 4 - position) << 5;
+  };
   const std::uint32_t instructions[] = {
-      0xd503245f,                      // bti c
-      0x10000010 | wordsFromAdr << 5,  // adr x16, record
-      0xf9400211,                      // ldr x17, [x16]
-      0xd61f0220,                      // br x17
+      0xd503245f,                 // bti c
+      0x10000010 | reach(0, 1),   // adr x16, record
+      0xf9400211,                 // ldr x17, [x16]
+      0xd61f0220,                 // br x17
+      0xd503245f,                 // bti c
+      0x58000003 | reach(16, 5),  // ldr x3, record+16
+      0x58000011 | reach(8, 6),   // ldr x17, record+8
+      0xd61f0220,                 // br x17
   };
   std::memcpy(code, instructions, sizeof instructions);
 }
@@ -88,6 +95,7 @@ constinit const ArchTraits kArch = {
     .callIfuncResolver = callIfuncResolver,
     .threadPointer = threadPointer,
     .writeThunk = writeThunk,
+    .directThunkOffset = 16,
 };
 
 }  // namespace pyplex::loader::detail

@@ -55,8 +55,11 @@ struct ArchTraits {
   std::uintptr_t (*callIfuncResolver)(std::uintptr_t resolver);
   std::uintptr_t (*threadPointer)();
   /// Writes code that points a scratch register at the Thunk::Record which lies `recordDistance`
-  /// bytes after the code, and jumps to the address in that record's first word.
+  /// bytes after the code, and jumps to the address in that record's first word. After that comes
+  /// a second entry, which makes the record's third word the fourth argument, and jumps to its
+  /// second.
   void (*writeThunk)(std::byte* code, std::size_t recordDistance);
+  std::size_t directThunkOffset;
 };
 
 extern const ArchTraits kArch;

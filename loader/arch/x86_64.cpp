@@ -65,11 +65,19 @@ void writeThunk(std::byte* code, std::size_t recordDistance) {
       0xf3, 0x0f, 0x1e, 0xfa,           // endbr64
       0x4c, 0x8d, 0x1d, 0,    0, 0, 0,  // lea record(%rip), %r11
       0x41, 0xff, 0x23,                 // jmp *(%r11)
+      0xf3, 0x0f, 0x1e, 0xfa,           // endbr64
+      0x48, 0x8b, 0x0d, 0,    0, 0, 0,  // mov record+16(%rip), %rcx
+      0xff, 0x25, 0,    0,    0, 0,     // jmp *record+8(%rip)
   };
-  constexpr std::size_t kEndOfLea = 11;
-  const auto displacement = static_cast<std::int32_t>(recordDistance - kEndOfLea);
+  static_assert(sizeof kCode <= kThunkSize);
   std::memcpy(code, kCode, sizeof kCode);
-  std::memcpy(code + kEndOfLea - sizeof displacement, &displacement, sizeof displacement);
+  const auto pointAt = [&](std::size_t field, std::size_t instructionEnd) {
+    const auto displacement = static_cast<std::int32_t>(recordDistance + field - instructionEnd);
+    std::memcpy(code + instructionEnd - sizeof displacement, &displacement, sizeof displacement);
+  };
+  pointAt(0, 11);
+  pointAt(16, 25);
+  pointAt(8, 31);
 }
 
 }  // namespace
@@ -87,6 +95,7 @@ constinit const ArchTraits kArch = {
         [](std::uintptr_t resolver) { return reinterpret_cast<std::uintptr_t (*)()>(resolver)(); },
     .threadPointer = threadPointer,
     .writeThunk = writeThunk,
+    .directThunkOffset = 14,
 };
 
 }  // namespace pyplex::loader::detail

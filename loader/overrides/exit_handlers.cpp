@@ -85,6 +85,12 @@ void ExitHandlers::forget(AddressRange library) noexcept {
                 [&](const AtFork& each) { return inside(each.prepare, each.parent, each.child); });
 }
 
+void ExitHandlers::clear() noexcept {
+  const std::lock_guard lock(mutex_);
+  atExit_ = std::vector<AtExit>();
+  atFork_ = std::vector<AtFork>();
+}
+
 std::vector<ExitHandlers::AtFork> ExitHandlers::forkHandlers() const {
   const std::lock_guard lock(mutex_);
   return atFork_;

@@ -38,6 +38,8 @@ class ExitHandlers {
   /// Drops whatever still points into a library that is about to be unmapped.
   void forget(AddressRange library) noexcept;
 
+  void clear() noexcept;
+
   std::vector<AtFork> forkHandlers() const;
 
  private:

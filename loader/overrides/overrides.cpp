@@ -7,17 +7,16 @@ namespace {
 
 struct AllOverrides {
   AllOverrides() {
-    for (const auto topic : {brokenPipeOverrides, dlOverrides, environmentOverrides, exitOverrides,
-                             processOverrides, signalMaskOverrides, signalOverrides,
-                             threadOverrides, timerOverrides, unwindingOverrides}) {
+    for (const auto topic :
+         {allocationOverrides, brokenPipeOverrides, dlOverrides, environmentOverrides,
+          exitOverrides, mappingOverrides, processOverrides, retentionOverrides, signalMaskOverrides, signalOverrides,
+          threadOverrides, timerOverrides, unwindingOverrides}) {
       for (const Override& entry : topic()) byName.emplace(entry.name, entry);
     }
   }
 
   std::unordered_map<std::string_view, Override> byName;
 };
-
-}  // namespace
 
 const Override* findOverride(std::string_view name) {
   const auto& byName = immortal<AllOverrides>().byName;
@@ -26,11 +25,42 @@ const Override* findOverride(std::string_view name) {
 }
 
 std::uintptr_t bindOverride(const Override& entry, LoadedObject& user) {
+  if (entry.fourthArgument) {
+    const Thunk::Direct direct = {entry.function};
+    return user.space.overrideThunks.try_emplace(&entry, direct, entry.fourthArgument(user.space))
+        .first->second.address();
+  }
   if (entry.function) return reinterpret_cast<std::uintptr_t>(entry.function);
   if (entry.variable) return reinterpret_cast<std::uintptr_t>(entry.variable(user.space));
   OverrideThunks& thunks = entry.perLibrary ? user.overrideThunks : user.space.overrideThunks;
   void* context = entry.perLibrary ? static_cast<void*>(&user) : &user.space;
   return thunks.try_emplace(&entry, entry.handler, context).first->second.address();
+}
+
+std::uintptr_t noteRetainingCall(void* context) noexcept {
+  const auto& call = *static_cast<RetainingCall*>(context);
+  call.tenancy.keepForGood(call.name);
+  return call.target;
+}
+
+std::uintptr_t bindRetainingCall(const Override& entry, NamespaceState& space,
+                                 std::uintptr_t target) {
+  RetainingCall& call =
+      space.retainingCalls
+          .try_emplace(target, RetainingCall{space.tenancy, entry.name.data(), target})
+          .first->second;
+  if (!call.thunk) call.thunk.emplace(Thunk::Resolver{noteRetainingCall}, &call);
+  return call.thunk->address();
+}
+
+}  // namespace
+
+std::uintptr_t bindGlibcSymbol(LoadedObject& user, const HostLibrary& library,
+                               const Elf64_Sym& symbol) {
+  const Override* entry = findOverride(library.dynamic.symbols.string(symbol.st_name));
+  if (!entry || (entry->applies && !entry->applies(user))) return library.bind(symbol);
+  if (entry->retains) return bindRetainingCall(*entry, user.space, library.bind(symbol));
+  return bindOverride(*entry, user);
 }
 
 }  // namespace pyplex::loader::detail

@@ -12,33 +12,41 @@
 
 namespace pyplex::loader::detail {
 
-/// Exactly one of `function`, `handler` and `variable` is set.
+/// Exactly one of `function`, `handler`, `variable` and `retains` is set.
 struct Override {
   std::string_view name;
   void (*function)() = nullptr;
+  /// Gives `function` a fourth argument, after the caller's three or fewer.
+  void* (*fourthArgument)(NamespaceState&) = nullptr;
   /// Its context is the calling library if `perLibrary` is set, else the namespace.
   Thunk::Handler handler = nullptr;
   bool perLibrary = false;
   void* (*variable)(NamespaceState&) = nullptr;
+  /// glibc's own function, a call of which keeps the namespace's memory for good.
+  bool retains = false;
+  /// If it is set and says no, the library gets glibc's own.
+  bool (*applies)(LoadedObject& user) = nullptr;
 };
 
 using OverrideTable = std::vector<Override>;
 
+OverrideTable allocationOverrides();
 OverrideTable brokenPipeOverrides();
 OverrideTable dlOverrides();
 OverrideTable environmentOverrides();
 OverrideTable exitOverrides();
+OverrideTable mappingOverrides();
 OverrideTable processOverrides();
+OverrideTable retentionOverrides();
 OverrideTable signalMaskOverrides();
 OverrideTable signalOverrides();
 OverrideTable threadOverrides();
 OverrideTable timerOverrides();
 OverrideTable unwindingOverrides();
 
-const Override* findOverride(std::string_view name);
-
-/// The address that `user` gets. The caller holds the load lock.
-std::uintptr_t bindOverride(const Override& entry, LoadedObject& user);
+/// The address that `user` gets for one of glibc's symbols. The caller holds the load lock.
+std::uintptr_t bindGlibcSymbol(LoadedObject& user, const HostLibrary& library,
+                               const Elf64_Sym& symbol);
 
 /// For a function that is the same in every namespace.
 template <typename Function>

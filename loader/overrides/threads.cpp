@@ -1,9 +1,10 @@
-// Thread-local storage, keys and pthread_once for loaded code.
+// Threads, thread-local storage, keys and pthread_once for loaded code.
 #include <linux/futex.h>
 #include <sys/syscall.h>
 #include <threads.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <climits>
 
 #include "loader/namespace_state.h"
@@ -14,10 +15,36 @@
 namespace pyplex::loader::detail {
 namespace {
 
+// Not noexcept: pthread_exit may unwind through it.
+void* runThread(void* context) {
+  const auto& thread = *static_cast<StartedThread*>(context);
+  try {
+    currentThread().started = &thread;
+  } catch (const std::bad_alloc&) {
+    thread.space->tenancy.keepForGood("the end of a thread cannot be seen");
+  }
+  return thread.routine(thread.argument);
+}
+
+int createThread(NamespaceState& space, pthread_t* result, const pthread_attr_t* attributes,
+                 void* (*routine)(void*), void* argument) noexcept try {
+  StartedThread& thread = space.tenancy.addThread({&space, routine, argument});
+  const int error = pthread_create(result, attributes, runThread, &thread);
+  if (error != 0) space.endThread(thread);
+  return error;
+} catch (const std::bad_alloc&) {
+  return EAGAIN;
+}
+
 int atThreadExit(NamespaceState& space, void (*function)(void*), void* argument,
                  void* library) noexcept try {
   LoadedObject* owner = space.index.findByAddress(library);
-  currentThread().destructors.push_back({function, argument, &space, owner});
+  auto& destructors = currentThread().destructors;
+  // A thread that outlives many namespaces would otherwise keep those of them all.
+  if (destructors.size() == destructors.capacity()) {
+    std::erase_if(destructors, [](const auto& each) { return each.space->exitGate.isClosed(); });
+  }
+  destructors.push_back({function, argument, &space, owner});
   if (owner) owner->pins.fetch_add(1, std::memory_order_relaxed);
   return 0;
 } catch (const std::bad_alloc&) {
@@ -66,6 +93,7 @@ int runOnce(pthread_once_t* control, void (*function)()) {
 OverrideTable threadOverrides() {
   return {
       plain("__tls_get_addr", pyplexTlsGetAddr),
+      withCaller<createThread>("pthread_create"),
       withCaller<atThreadExit>("__cxa_thread_atexit_impl"),
       withCaller<createKey>("pthread_key_create"),
       withCaller<createKey>("__pthread_key_create"),

@@ -7,14 +7,16 @@
 namespace pyplex::loader::detail {
 
 /// Host threads end whenever they like, and their thread-local destructors then run a namespace's
-/// code. The gate keeps those from overlapping or following the namespace's static destructors.
+/// code. The gate keeps those from overlapping or following the namespace's static destructors,
+/// or the release of its memory.
 class ExitGate {
  public:
   /// Does nothing once the gate is closed.
-  void run(void (*destructor)(void*), void* argument) {
+  template <typename Destructor>
+  void run(const Destructor& destructor) {
     // Sequentially consistent on both sides: either we see the gate closed, or close() sees us.
     running_.fetch_add(1);
-    if (!closed_.load()) destructor(argument);
+    if (!closed_.load()) destructor();
     running_.fetch_sub(1);
   }
 
@@ -25,6 +27,8 @@ class ExitGate {
     for (int turn = 0; turn < 1000 && running_.load() > 0; ++turn) usleep(1000);
     return running_.load() <= 0;
   }
+
+  bool isClosed() const { return closed_.load(); }
 
   void repairAfterFork() { running_.store(0); }
 

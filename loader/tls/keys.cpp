@@ -45,6 +45,12 @@ Slot* findLiveSlot(std::size_t index) {
   return slot.generation.load(std::memory_order_relaxed) % 2 == 1 ? &slot : nullptr;
 }
 
+void freeSlot(std::size_t index) {
+  Slot& slot = slotAt(index);
+  slot.generation.fetch_add(1, std::memory_order_relaxed);
+  slot.nextFree = std::exchange(firstFree, index);
+}
+
 // Returns whether it called a destructor.
 bool destroyValue(ThreadState& thread, std::size_t index) {
   const ThreadState::KeyValue held = std::exchange(thread.keyValues[index], {});
@@ -59,7 +65,7 @@ bool destroyValue(ThreadState& thread, std::size_t index) {
     thread.keyValues[index] = held;  // other destructors may still read it
     return false;
   }
-  space->exitGate.run(destructor, held.value);
+  space->exitGate.run([&] { destructor(held.value); });
   return true;
 }
 
@@ -91,11 +97,16 @@ int deleteKey(pthread_key_t key) noexcept {
   // Libraries delete keys that they never created, which read 0. That one belongs to the host.
   if (key < kFirstKey) return EINVAL;
   const std::lock_guard lock(processMutex());
-  Slot* slot = findLiveSlot(key - kFirstKey);
-  if (!slot) return EINVAL;
-  slot->generation.fetch_add(1, std::memory_order_relaxed);
-  slot->nextFree = std::exchange(firstFree, key - kFirstKey);
+  if (!findLiveSlot(key - kFirstKey)) return EINVAL;
+  freeSlot(key - kFirstKey);
   return 0;
+}
+
+void deleteKeysOf(const NamespaceState& space) noexcept {
+  const std::lock_guard lock(processMutex());
+  for (std::size_t i = 0; i < slotCount; ++i) {
+    if (findLiveSlot(i) && slotAt(i).space == &space) freeSlot(i);
+  }
 }
 
 void* getKeyValue(pthread_key_t key) noexcept {

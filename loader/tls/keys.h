@@ -14,6 +14,8 @@ int deleteKey(pthread_key_t key) noexcept;
 void* getKeyValue(pthread_key_t key) noexcept;
 int setKeyValue(pthread_key_t key, const void* value) noexcept;
 
+void deleteKeysOf(const NamespaceState& space) noexcept;
+
 void runKeyDestructors(ThreadState& thread);
 
 /// Disarms the destructors that lie in code which is about to be unmapped.

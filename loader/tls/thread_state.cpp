@@ -26,8 +26,11 @@ void onThreadExit(void* value) {
     runKeyDestructors(*state);
   } while (!state->destructors.empty());
   if (!std::exchange(state->exiting, true) && pthread_setspecific(threadKey(), state) == 0) return;
+  returnThreadCache();
+  const StartedThread* started = state->started;
   pyplexThread = {};
   delete state;
+  if (started) started->space->endThread(*started);
 }
 
 pthread_key_t threadKey() {
@@ -55,6 +58,11 @@ ThreadState& currentThread() {
   return *pyplexThread.state;
 }
 
+void returnThreadCache() noexcept {
+  ThreadCache* cache = std::exchange(pyplexThread.cache, nullptr);
+  if (cache) cache->heap->returnCache(cache);
+}
+
 void runThreadDestructors(const NamespaceState* space) {
   if (!pyplexThread.state) return;
   auto& pending = pyplexThread.state->destructors;
@@ -66,9 +74,11 @@ void runThreadDestructors(const NamespaceState* space) {
     if (last == pending.rend()) return;
     const ThreadState::Destructor destructor = *last;
     pending.erase(std::next(last).base());
-    destructor.space->exitGate.run(destructor.function, destructor.argument);
-    // Release, so that an unload which sees the count at zero comes after the destructor.
-    if (destructor.pinned) destructor.pinned->pins.fetch_sub(1, std::memory_order_release);
+    destructor.space->exitGate.run([&] {
+      destructor.function(destructor.argument);
+      // Release, so that an unload which sees the count at zero comes after the destructor.
+      if (destructor.pinned) destructor.pinned->pins.fetch_sub(1, std::memory_order_release);
+    });
   }
 }
 

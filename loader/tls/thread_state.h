@@ -13,6 +13,8 @@ namespace pyplex::loader::detail {
 
 class LoadedObject;
 class NamespaceState;
+struct StartedThread;
+struct ThreadCache;
 struct UnwindGuard;
 
 struct ThreadState {
@@ -40,6 +42,9 @@ struct ThreadState {
   std::vector<KeyValue> keyValues;
   std::vector<Destructor> destructors;
 
+  /// Null for a thread that no namespace has started.
+  const StartedThread* started = nullptr;
+
   std::string dlError;
   bool dlErrorPending = false;
   bool exiting = false;
@@ -53,6 +58,8 @@ struct ThreadTable {
   ThreadState* state;
   /// The innermost callWithCleanup that this thread is in.
   UnwindGuard* guard;
+  /// Of the private heap that this thread allocated from last, or null.
+  ThreadCache* cache;
 };
 
 extern "C" {
@@ -68,6 +75,9 @@ void reserveThreadKey();
 
 /// Throws std::bad_alloc.
 ThreadState& currentThread();
+
+/// Gives this thread's cache, if it has one, back to its heap.
+void returnThreadCache() noexcept;
 
 /// Runs this thread's thread_local destructors for one namespace, or for all if it is null.
 void runThreadDestructors(const NamespaceState* space);

@@ -10,8 +10,10 @@ add_executable(
   pyplex_loader_test
   differential_test.cpp
   failure_test.cpp
+  heap_test.cpp
   namespace_test.cpp
   parser_test.cpp
+  release_test.cpp
   support.cpp
   tls_test.cpp)
 target_link_libraries(pyplex_loader_test PRIVATE pyplex::loader pyplex_loader_parsers

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -37,6 +38,17 @@ NamespaceOptions defaultOptions() {
   NamespaceOptions options;
   options.sharedLibraries = {"libshare?.so"};
   return options;
+}
+
+NamespaceOptions withPrivateHeap() {
+  NamespaceOptions options;
+  options.privateHeap = true;
+  return options;
+}
+
+bool isMapped(const void* address) {
+  const auto page = reinterpret_cast<std::uintptr_t>(address) & -std::uintptr_t(getpagesize());
+  return msync(reinterpret_cast<void*>(page), 1, MS_ASYNC) == 0;
 }
 
 bool contains(const std::string& text, const std::string& part) {

@@ -23,6 +23,10 @@ std::vector<std::string> variants();
 /// Makes libshared.so process-wide.
 NamespaceOptions defaultOptions();
 
+NamespaceOptions withPrivateHeap();
+
+bool isMapped(const void* address);
+
 bool contains(const std::string& text, const std::string& part);
 testing::AssertionResult mentions(const std::string& text, const std::vector<std::string>& parts);
 

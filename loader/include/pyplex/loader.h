@@ -74,6 +74,11 @@ struct NamespaceOptions {
   /// namespace that handles it, on the thread that created the namespace. Faults are not included.
   /// Otherwise the handlers are only recorded.
   bool installSignalHandlers = false;
+
+  /// Gives the namespace a malloc of its own, which is faster than glibc's and lets release() work.
+  /// Only the namespace's code may then free what it has allocated: not the host, and not a library
+  /// in sharedLibraries.
+  bool privateHeap = false;
 };
 
 /// One line of a namespace's contents.
@@ -86,7 +91,7 @@ struct LibraryInfo {
 
 /// A set of private copies of libraries, with its own symbols, TLS and environment.
 /// Any thread may call it. Destroying it runs no destructor and unmaps nothing, because its
-/// code may still be running; call finalize() first to run them.
+/// code may still be running: see finalize() and release().
 class Namespace {
  public:
   explicit Namespace(NamespaceOptions options = {});
@@ -108,6 +113,17 @@ class Namespace {
 
   /// Runs the namespace's exit handlers and destructors, once. No thread may be running its code.
   void finalize();
+
+  /// Returns the free pages of its private heap to the system.
+  void trim() noexcept;
+
+  /// Unmaps its libraries, its heap and what its code has mapped, and then calls `afterwards`,
+  /// which must not throw. The host must not be running its code, or use its code, memory or
+  /// Library handles again. It runs no destructor.
+  ///
+  /// If threads that it has started are still running, the last of them does this as it ends. If
+  /// something outside may still point into it, this never happens: see docs/loader.md.
+  void release(std::function<void()> afterwards = {}) noexcept;
 
  private:
   detail::NamespaceState* state_;

@@ -54,6 +54,10 @@ struct InterpreterOptions {
   std::vector<std::string> operatorLibraries{};
   /// Native libraries to load once for the whole process, as glob patterns over sonames.
   std::vector<std::string> sharedLibraries{};
+  /// Gives each interpreter a malloc of its own, which is faster, and lets a destroyed interpreter
+  /// give its memory back. Without it, the host's malloc serves them, as a heap profiler needs.
+  /// It is off anyway with sharedLibraries, under a sanitizer, and with PYPLEX_PRIVATE_HEAP=0.
+  bool privateHeap = true;
 
   /// Pins interpreter i, and the threads that it starts, to cpuSets[i % cpuSets.size()].
   std::vector<std::vector<int>> cpuSets{};

@@ -1,0 +1,250 @@
+#include "loader/heap/heap.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <new>
+
+#include "loader/system.h"
+
+namespace pyplex::loader::detail {
+namespace {
+
+struct ClassShape {
+  std::uint16_t pages;
+  std::uint16_t blocks;
+  std::uint16_t cached;
+};
+
+constexpr std::array<ClassShape, kSmallClasses> kShapes = [] {
+  std::array<ClassShape, kSmallClasses> shapes{};
+  for (unsigned sizeClass = 1; sizeClass < kSmallClasses; ++sizeClass) {
+    const std::size_t size = sizeOfClass(sizeClass);
+    std::size_t pages = 1;
+    while (pages * kHeapPage % size > pages * kHeapPage / 32) ++pages;
+    shapes[sizeClass] = {static_cast<std::uint16_t>(pages),
+                         static_cast<std::uint16_t>(pages * kHeapPage / size),
+                         static_cast<std::uint16_t>(std::clamp<std::size_t>(8192 / size, 2, 64))};
+  }
+  return shapes;
+}();
+
+std::size_t pagesFor(std::size_t size) { return (size + kHeapPage - 1) / kHeapPage; }
+
+// A larger size could overflow as it is rounded, and no system would grant it.
+constexpr std::size_t kLargestSize = PTRDIFF_MAX - 2 * kSegmentSize;
+
+// A segment fills its whole slot of the address space, so that nothing else can lie there.
+std::size_t mappingSizeFor(std::size_t bytes) {
+  return std::max<std::size_t>(alignUp(bytes, systemPageSize()), kSegmentSize);
+}
+
+}  // namespace
+
+/// Holds every heap's lock across a fork, so that the child finds them whole.
+struct AllHeaps {
+  static inline constinit std::mutex mutex;
+  static inline constinit List<Heap> list;
+
+  static void lock() {
+    mutex.lock();
+    for (Heap* heap = list.first; heap; heap = heap->next) heap->mutex_.lock();
+  }
+  static void unlock() {
+    for (Heap* heap = list.first; heap; heap = heap->next) heap->mutex_.unlock();
+    mutex.unlock();
+  }
+};
+
+namespace {
+
+[[gnu::constructor]] void holdHeapsAcrossForks() {
+  pthread_atfork(AllHeaps::lock, AllHeaps::unlock, AllHeaps::unlock);
+}
+
+}  // namespace
+
+ThreadCache::ThreadCache(Heap& owner) noexcept : heap(&owner) {
+  for (unsigned i = 0; i < kSmallClasses; ++i) bins[i] = {nullptr, kShapes[i].cached};
+}
+
+Heap::Heap() {
+  const std::lock_guard lock(AllHeaps::mutex);
+  AllHeaps::list.push(*this);
+}
+
+Heap::~Heap() { release(); }
+
+FreeBlock* Heap::takeBlock(unsigned sizeClass) noexcept {
+  const ClassShape shape = kShapes[sizeClass];
+  Run* run = available_[sizeClass].first;
+  if (!run) {
+    bool zeroed = false;
+    run = pages_.take(shape.pages, 1, zeroed);
+    if (!run) return nullptr;
+    const std::size_t first = Segment::pageOf(run->start());
+    for (std::size_t i = 0; i < shape.pages; ++i) {
+      Segment::of(run).classes[first + i] = static_cast<std::uint8_t>(sizeClass);
+      run[i].head = static_cast<std::uint16_t>(first);
+    }
+    run->freeBlocks = nullptr;
+    run->used = run->carved = 0;
+    available_[sizeClass].push(*run);
+  }
+  FreeBlock* block = run->freeBlocks;
+  if (block) {
+    run->freeBlocks = block->next;
+  } else {
+    block = reinterpret_cast<FreeBlock*>(run->start() + run->carved++ * sizeOfClass(sizeClass));
+  }
+  if (++run->used == shape.blocks) available_[sizeClass].remove(*run);
+  return block;
+}
+
+void Heap::giveBlock(FreeBlock* block, unsigned sizeClass) noexcept {
+  Segment& segment = Segment::of(block);
+  Run& run = segment.runs[segment.runs[Segment::pageOf(block)].head];
+  if (run.used == kShapes[sizeClass].blocks) available_[sizeClass].push(run);
+  block->next = std::exchange(run.freeBlocks, block);
+  if (--run.used > 0) return;
+  available_[sizeClass].remove(run);
+  std::fill_n(&segment.classes[Segment::pageOf(run.start())], run.pages, 0);
+  pages_.giveBack(run);
+}
+
+void Heap::drain(ThreadCache::Bin& bin, unsigned sizeClass, std::size_t count) noexcept {
+  for (; bin.first && count > 0; --count, ++bin.room) {
+    giveBlock(std::exchange(bin.first, bin.first->next), sizeClass);
+  }
+}
+
+void* Heap::allocateSmall(unsigned sizeClass, ThreadCache* cache) noexcept {
+  const std::lock_guard lock(mutex_);
+  FreeBlock* const result = takeBlock(sizeClass);
+  if (!result || !cache) return result;
+  ThreadCache::Bin& bin = cache->bins[sizeClass];
+  // In the order taken, so that blocks which are allocated in turn lie in turn.
+  FreeBlock** place = &bin.first;
+  while (bin.room > kShapes[sizeClass].cached / 2U + 1) {
+    FreeBlock* block = takeBlock(sizeClass);
+    if (!block) break;
+    block->next = std::exchange(*place, block);
+    place = &block->next;
+    --bin.room;
+  }
+  return result;
+}
+
+void* Heap::allocateLarge(std::size_t size, std::size_t alignment, bool zero) noexcept {
+  if (size > kLargestSize) return nullptr;
+  const std::size_t pages = std::max<std::size_t>(pagesFor(size), 1);
+  if (pages + pagesFor(alignment) - 1 > kLongestRun) return allocateSingle(size, alignment, zero);
+  bool zeroed = false;
+  std::unique_lock lock(mutex_);
+  Run* run = pages_.take(pages, pagesFor(alignment), zeroed);
+  lock.unlock();
+  if (!run) return nullptr;
+  if (zero && !zeroed) std::memset(run->start(), 0, size);
+  return run->start();
+}
+
+void* Heap::allocateSingle(std::size_t size, std::size_t alignment, bool zero) noexcept {
+  const std::size_t offset = alignUp(kHeaderPages * kHeapPage, alignment);
+  Segment* segment = Segment::create(*this, mappingSizeFor(offset + size));
+  if (!segment) return nullptr;
+  // Code that asks for this many zeros often relies on touching few of them.
+  if (!zero) segment->preferHugePages(0);
+  segment->single = true;
+  const std::lock_guard lock(mutex_);
+  singles_.push(*segment);
+  return segment->bytes() + offset;
+}
+
+void Heap::deallocate(void* block, ThreadCache* cache) noexcept {
+  Segment& segment = Segment::of(block);
+  const std::size_t page = Segment::pageOf(block);
+  std::unique_lock lock(mutex_);
+  if (const unsigned sizeClass = segment.classes[page]) {
+    giveBlock(static_cast<FreeBlock*>(block), sizeClass);
+    if (cache && cache->bins[sizeClass].room == 0) {
+      drain(cache->bins[sizeClass], sizeClass, kShapes[sizeClass].cached / 2);
+    }
+  } else if (!segment.single) {
+    pages_.giveBack(segment.runs[page]);
+  } else {
+    singles_.remove(segment);
+    lock.unlock();
+    segment.destroy();
+  }
+}
+
+void* Heap::resizeLarge(void* block, std::size_t size) noexcept {
+  Segment& segment = Segment::of(block);
+  const std::size_t page = Segment::pageOf(block);
+  if (segment.classes[page] != 0 || size <= kLargestSmall || size > kLargestSize) return nullptr;
+  const std::lock_guard lock(mutex_);
+  if (!segment.single) return pages_.resize(segment.runs[page], pagesFor(size)) ? block : nullptr;
+  const std::size_t offset = page * kHeapPage;
+  if (offset + size <= segment.size) return size > segment.size / 2 ? block : nullptr;
+  singles_.remove(segment);
+  // With some to spare, for code that grows a buffer a little at a time.
+  Segment* moved = segment.grow(mappingSizeFor(offset + size + size / 16));
+  singles_.push(moved ? *moved : segment);
+  return moved ? moved->bytes() + offset : nullptr;
+}
+
+std::size_t Heap::usableSize(const void* block) noexcept {
+  const Segment& segment = Segment::of(block);
+  const std::size_t page = Segment::pageOf(block);
+  if (segment.classes[page] != 0) return sizeOfClass(segment.classes[page]);
+  return segment.single ? segment.size - page * kHeapPage : segment.runs[page].pages * kHeapPage;
+}
+
+ThreadCache* Heap::borrowCache() noexcept {
+  {
+    const std::lock_guard lock(mutex_);
+    if (idleCount_ > 0) return idleCaches_[--idleCount_];
+  }
+  return new (std::nothrow) ThreadCache(*this);
+}
+
+void Heap::returnCache(ThreadCache* cache) noexcept {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!released_ && idleCount_ < kMostIdleCaches) {
+      idleCaches_[idleCount_++] = cache;
+      return;
+    }
+    for (unsigned i = 1; i < kSmallClasses && !released_; ++i) drain(cache->bins[i], i, SIZE_MAX);
+  }
+  delete cache;
+}
+
+void Heap::trim() noexcept {
+  const std::lock_guard lock(mutex_);
+  for (std::size_t i = 0; i < idleCount_; ++i) {
+    for (unsigned j = 1; j < kSmallClasses; ++j) drain(idleCaches_[i]->bins[j], j, SIZE_MAX);
+  }
+  pages_.purge(0);
+}
+
+void Heap::release() noexcept {
+  std::size_t caches = 0;
+  {
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(released_, true)) return;
+    caches = std::exchange(idleCount_, 0);
+    pages_.clear();
+    while (Segment* segment = singles_.first) {
+      singles_.remove(*segment);
+      segment->destroy();
+    }
+  }
+  while (caches > 0) delete idleCaches_[--caches];
+  const std::lock_guard lock(AllHeaps::mutex);
+  AllHeaps::list.remove(*this);
+}
+
+}  // namespace pyplex::loader::detail

@@ -1,0 +1,86 @@
+// A namespace's own malloc, so that all of its memory can be given back at once.
+//
+// Blocks of up to 32 KiB are cut from runs of one size class, and pass through a cache that the
+// thread has to itself (thread_cache.h). Larger ones are runs of pages (page_pool.h), or mappings.
+//
+// The usual allocators do not fit here. Their heaps and caches belong to one thread each, so their
+// cost grows with threads times interpreters, and a private copy of one needs initial-exec TLS.
+#pragma once
+
+#include <mutex>
+
+#include "loader/heap/page_pool.h"
+
+namespace pyplex::loader::detail {
+
+class Heap;
+
+/// Free small blocks that one thread may use without a lock.
+struct ThreadCache {
+  struct Bin {
+    FreeBlock* first;
+    /// How many more it may take.
+    std::size_t room;
+  };
+
+  explicit ThreadCache(Heap& owner) noexcept;
+
+  Heap* const heap;
+  Bin bins[kSmallClasses];
+};
+
+/// Any thread may call it. It must outlive every thread that has used it.
+class Heap {
+ public:
+  Heap();
+  Heap(const Heap&) = delete;
+  ~Heap();
+
+  /// A block of a small class, or null if memory has run out. It stocks the cache, if there is one.
+  void* allocateSmall(unsigned sizeClass, ThreadCache* cache) noexcept;
+  /// Null if memory has run out. `alignment` is a power of two, up to kLargestAlignment.
+  void* allocateLarge(std::size_t size, std::size_t alignment, bool zero) noexcept;
+  /// Frees a block of any size. If it is small and the cache is full, so does half of the cache.
+  void deallocate(void* block, ThreadCache* cache) noexcept;
+  /// Gives a large block a new large size without a copy, and returns where it is. Null if it
+  /// cannot, which changes nothing.
+  void* resizeLarge(void* block, std::size_t size) noexcept;
+  static std::size_t usableSize(const void* block) noexcept;
+
+  /// A thread has one cache at a time, and swaps it as it moves between heaps. So the memory in
+  /// caches grows with threads plus heaps. Null if memory has run out.
+  ThreadCache* borrowCache() noexcept;
+  void returnCache(ThreadCache* cache) noexcept;
+
+  /// Returns the free pages to the system.
+  void trim() noexcept;
+  /// Unmaps every block, in use or not. Only returnCache and trim may be called afterwards.
+  void release() noexcept;
+
+  static constexpr std::size_t kLargestAlignment = kSegmentSize / 2;
+
+ private:
+  friend struct List<Heap>;
+  friend struct AllHeaps;
+  static constexpr std::size_t kMostIdleCaches = 4;
+
+  void* allocateSingle(std::size_t size, std::size_t alignment, bool zero) noexcept;
+  // These need the lock.
+  FreeBlock* takeBlock(unsigned sizeClass) noexcept;
+  void giveBlock(FreeBlock* block, unsigned sizeClass) noexcept;
+  void drain(ThreadCache::Bin& bin, unsigned sizeClass, std::size_t count) noexcept;
+
+  std::mutex mutex_;
+  PagePool pages_{*this};
+  /// By class, the runs that have a block to give.
+  List<Run> available_[kSmallClasses];
+  List<Segment> singles_;
+  ThreadCache* idleCaches_[kMostIdleCaches] = {};
+  std::size_t idleCount_ = 0;
+  bool released_ = false;
+
+  Heap* next = nullptr;
+  Heap* previous = nullptr;
+};
+
+}  // namespace pyplex::loader::detail

@@ -1,0 +1,125 @@
+// Giving a namespace's memory back.
+//
+// No destructor of the namespace runs for this: those are written for a process that is ending, and
+// whatever they would free goes with the heap. What matters is that nothing can run the code or
+// reach the memory afterwards. Where that is not certain, everything stays as it is.
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "loader/namespace_state.h"
+#include "loader/overrides/mappings.h"
+#include "loader/tls/keys.h"
+
+namespace pyplex::loader::detail {
+namespace {
+
+using ForkHandlers = std::vector<ExitHandlers::AtFork>;
+
+// The fork handlers of the libraries that the running threads began in, if every one has some.
+// A library that was opened by name may call back into its opener, which has finished.
+ForkHandlers handlersOfThreadPools(NamespaceState& space) {
+  const std::unique_lock lock(space.loadLock, std::try_to_lock);
+  if (!lock) return {};
+  const ForkHandlers others = space.exitHandlers.forkHandlers();
+  ForkHandlers found;
+  ObjectList seen;
+  for (const void* routine : space.tenancy.threadRoutines()) {
+    LoadedObject* library = space.index.findByAddress(routine);
+    if (!library || library->openCount > 0) return {};
+    if (std::find(seen.begin(), seen.end(), library) != seen.end()) continue;
+    seen.push_back(library);
+    const std::size_t before = found.size();
+    std::copy_if(others.begin(), others.end(), std::back_inserter(found), [&](const auto& each) {
+      return library->image.extent.contains(reinterpret_cast<std::uintptr_t>(each.prepare));
+    });
+    if (found.size() == before) return {};
+  }
+  return found;
+}
+
+// A thread pool such as OpenBLAS's ends its threads before a fork, and starts them again when it
+// next needs them. Unlike its destructor, that is safe to run in a process that goes on.
+void stopThreadPools(NamespaceState& space) noexcept try {
+  // A thread that has just been joined by its language's own means may need a moment to end.
+  for (int turn = 0; turn < 50 && !space.tenancy.threadRoutines().empty(); ++turn) {
+    const ForkHandlers handlers = handlersOfThreadPools(space);
+    for (auto each = handlers.rbegin(); each != handlers.rend(); ++each) each->prepare();
+    for (const ExitHandlers::AtFork& each : handlers) {
+      if (each.parent) each.parent();
+    }
+    if (!handlers.empty()) return;
+    usleep(1000);
+  }
+} catch (const std::bad_alloc&) {
+  return;
+}
+
+}  // namespace
+
+void NamespaceState::release(std::function<void()> afterwards) noexcept {
+  if (releasing_.exchange(true)) return;
+  afterRelease_ = std::move(afterwards);
+  if (!heap) tenancy.keepForGood("it has no private heap");
+  if (options.installSignalHandlers) tenancy.keepForGood("its signal handlers are installed");
+  if (!tenancy.keptBecause()) stopThreadPools(*this);
+  if (tenancy.removeHost()) return unmapEverything();
+  traceRelease("keeping its memory until its threads have ended");
+}
+
+void NamespaceState::endThread(const StartedThread& thread) noexcept {
+  if (tenancy.removeThread(thread)) unmapEverything();
+}
+
+// Takes the load lock, unless it finds one.
+const char* NamespaceState::findReasonToStay() noexcept {
+  if (const char* reason = tenancy.keptBecause()) return reason;
+  if (!exitGate.close()) return "a thread-local destructor is still running";
+  for (int turn = 0; !loadLock.try_lock(); ++turn) {
+    if (turn == 1000) return "a thread ended in the middle of a load";
+    usleep(1000);
+  }
+  const char* reason = tenancy.keptBecause();
+  for (const auto& object : objects) {
+    if (object->host && object.get() != program_ && object->host->mayKeepPointers()) {
+      reason = object->path.c_str();
+    }
+  }
+  if (reason) loadLock.unlock();
+  return reason;
+}
+
+void NamespaceState::unmapEverything() noexcept {
+  if (const char* reason = findReasonToStay()) {
+    return traceRelease("keeping its memory for good: ", reason);
+  }
+  std::unique_lock lock(loadLock, std::adopt_lock);
+  try {
+    index.publish({program_});
+  } catch (const std::bad_alloc&) {
+    return;
+  }
+  finalized_ = unmapped_ = true;
+  constexpr AddressRange kEverything = {1, UINTPTR_MAX};
+  deleteKeysOf(*this);
+  exitHandlers.clear();
+  signals.forget(kEverything);
+  globalScope = ObjectList();
+  uniqueSymbols = UniqueSymbols();
+  objects.resize(1);
+  overrideThunks.clear();
+  retainingCalls.clear();
+  unmapLeftovers(*this);
+  heap->release();
+  lock.unlock();
+  traceRelease("released its memory");
+  if (const auto afterwards = std::exchange(afterRelease_, nullptr)) afterwards();
+}
+
+void NamespaceState::traceRelease(const char* what, const char* detail) const noexcept try {
+  trace(id, what, detail);
+} catch (const std::bad_alloc&) {
+  return;
+}
+
+}  // namespace pyplex::loader::detail

@@ -1,0 +1,57 @@
+// What stands between a namespace and the release of its memory: the threads that it has started,
+// and anything outside it that may still point into it.
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "loader/thunk.h"
+
+namespace pyplex::loader::detail {
+
+class NamespaceState;
+
+struct StartedThread {
+  NamespaceState* space;
+  void* (*routine)(void*);
+  void* argument;
+};
+
+/// Any thread may call it.
+class Tenancy {
+ public:
+  explicit Tenancy(std::mutex& tableMutex) : mutex_(tableMutex) {}
+
+  /// The memory will never be released. The reason is for traces, and must last.
+  void keepForGood(const char* reason) noexcept { keptBecause_.store(reason); }
+  /// Null if nothing has said so.
+  const char* keptBecause() const noexcept { return keptBecause_.load(); }
+
+  /// Call it before the thread starts. Throws std::bad_alloc.
+  StartedThread& addThread(const StartedThread& thread);
+  /// The host no longer needs the namespace. These two return true to whoever leaves it empty.
+  bool removeHost() noexcept;
+  bool removeThread(const StartedThread& thread) noexcept;
+
+  /// Where each running thread began. Throws std::bad_alloc.
+  std::vector<const void*> threadRoutines() const;
+
+ private:
+  std::mutex& mutex_;
+  std::list<StartedThread> threads_;
+  bool hostHasLeft_ = false;
+  std::atomic<const char*> keptBecause_{nullptr};
+};
+
+/// Stands between a namespace and a function of glibc that keeps a pointer into its caller.
+struct RetainingCall {
+  Tenancy& tenancy;
+  const char* name;
+  std::uintptr_t target;
+  std::optional<Thunk> thunk{};
+};
+
+}  // namespace pyplex::loader::detail

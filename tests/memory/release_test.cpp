@@ -1,0 +1,153 @@
+// A destroyed interpreter gives its memory back, once nothing can use it.
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <optional>
+
+#include "tests/support/support.h"
+
+namespace pyplex::testing {
+namespace {
+
+std::int64_t countLines(const char* file, const std::string& part) {
+  std::int64_t count = 0;
+  std::ifstream lines(file);
+  for (std::string line; std::getline(lines, line);) count += line.find(part) != line.npos ? 1 : 0;
+  return count;
+}
+
+std::int64_t countEntries(const char* folder) {
+  return std::distance(std::filesystem::directory_iterator(folder), {});
+}
+
+std::int64_t privateKiB() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "RssAnon:") {
+  }
+  std::int64_t size = 0;
+  status >> size;
+  return size;
+}
+
+class Release : public ::testing::Test {
+ protected:
+  bool allReleased() const { return countLines("/proc/self/maps", "/libpython") == before_; }
+
+  /// Starts, uses and destroys interpreters, and checks that the process does not grow.
+  void cycle(int cycles, std::size_t computeThreads) {
+    InterpreterOptions options = optionsFor(1);
+    options.computeThreads = computeThreads;
+    std::int64_t whileAlive = 0;
+    const auto once = [&] {
+      {
+        const InterpreterManager manager(options);
+        const ReplicatedObj f = define(manager, R"(
+import numpy, torch
+def f(x):
+    with torch.enable_grad():
+        weight = torch.ones(300, 300, requires_grad=True)
+        (weight @ weight).sum().backward()
+    return x + weight.grad[0, 0] + (numpy.ones((300, 300)) @ numpy.ones((300, 300)))[0, 0])");
+        EXPECT_EQ(f({Tensor::fromVector<float>({1})}).toTensor().data<float>()[0], 901);
+        whileAlive = privateKiB();
+      }
+      EXPECT_TRUE(eventually([&] { return allReleased(); }));
+    };
+    once();
+    const std::int64_t memory = privateKiB();
+    const std::int64_t mappings = countLines("/proc/self/maps", "");
+    const std::int64_t descriptors = countEntries("/proc/self/fd");
+    const std::int64_t threads = countEntries("/proc/self/task");
+    for (int i = 1; i < cycles && !HasFailure(); ++i) once();
+
+    const std::int64_t keptEach = (privateKiB() - memory) / (cycles - 1);
+    const std::int64_t size = whileAlive - privateKiB();
+    std::cout << "An interpreter took " << size << " KiB, and a cycle kept " << keptEach << '\n';
+    EXPECT_LT(keptEach, size / 20);
+    EXPECT_LT(countLines("/proc/self/maps", ""), mappings + 50);
+    EXPECT_EQ(countEntries("/proc/self/fd"), descriptors);
+    EXPECT_TRUE(eventually([&] { return countEntries("/proc/self/task") <= threads; }));
+  }
+
+ private:
+  const std::int64_t before_ = countLines("/proc/self/maps", "/libpython");
+};
+
+using FullRelease = Release;
+
+TEST_F(Release, CyclesWithTorchKeepAlmostNothing) { cycle(2, 2); }
+
+TEST_F(FullRelease, FiftyCyclesWithTorchKeepAlmostNothing) { cycle(50, 1); }
+
+TEST_F(Release, WaitsForTheLastTensor) {
+  std::optional<Tensor> tensor;
+  Obj object;
+  {
+    const InterpreterManager manager(optionsFor(1));
+    const InterpreterSession session = manager.acquire();
+    object = session.global("numpy", "arange")({100'000.0});
+    tensor = object.toValue().toTensor();
+  }
+  EXPECT_FALSE(allReleased());
+  EXPECT_EQ(tensor->data<double>()[99'999], 99'999);
+  std::thread([&] { tensor.reset(); }).join();
+  EXPECT_TRUE(eventually([&] { return allReleased(); }));
+  EXPECT_ERROR(Error, "", object.toValue());
+}
+
+TEST_F(Release, WaitsForALibrarysThread) {
+  int ends[2];
+  ASSERT_EQ(pipe(ends), 0);
+  // The thread is a plain one of C's, which ends when it has read a byte.
+  const std::string code = R"(
+import ctypes
+libc = ctypes.CDLL(None)
+libc.fdopen.restype = ctypes.c_void_p
+stream = ctypes.c_void_p(libc.fdopen(descriptor, b"r"))
+assert libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.fgetc, stream) == 0)";
+  InterpreterManager(optionsFor(1))
+      .acquire()
+      .exec("descriptor = " + std::to_string(ends[0]) + code);
+  EXPECT_FALSE(allReleased());
+  close(ends[1]);
+  EXPECT_TRUE(eventually([&] { return allReleased(); }));
+}
+
+TEST_F(Release, GivesBackWhatPythonHasLeaked) {
+  auto data = std::make_shared<float>();
+  {
+    const InterpreterManager manager(optionsFor(1));
+    const InterpreterSession session = manager.acquire();
+    session.exec("import ctypes\ndef leak(x): ctypes.pythonapi.Py_IncRef(ctypes.py_object(x))");
+    const Obj leak = session.eval("leak");
+    leak({Tensor::wrap(data.get(), {1}, DType::Float32, data)});
+    leak({session.fromFunction([data](const Args&, const Kwargs&) { return Value(); })});
+  }
+  EXPECT_TRUE(eventually([&] { return data.use_count() == 1; }));
+}
+
+TEST_F(Release, ReplacedInterpretersGoWhileOthersServe) {
+  InterpreterManager manager(optionsFor(2));
+  const std::int64_t mappings = countLines("/proc/self/maps", "/libpython");
+  const ReplicatedObj f = define(manager, "def f(n): return len([str(i) for i in range(n)])");
+  std::atomic<bool> done{false};
+  onThreads(4, [&](int thread) {
+    for (int i = 0; thread == 0 && i < 10; ++i) manager.replace(i % 2);
+    if (thread == 0) done = true;
+    for (; !done; std::this_thread::sleep_for(1ms)) ASSERT_EQ(f({100}).toInt(), 100);
+  });
+  EXPECT_TRUE(eventually([&] { return countLines("/proc/self/maps", "/libpython") == mappings; }));
+}
+
+TEST_F(Release, WithoutAPrivateHeapEverythingStays) {
+  InterpreterOptions options = optionsFor(1);
+  options.privateHeap = false;
+  EXPECT_EQ(InterpreterManager(options).acquire().eval("6 * 7").toValue().toInt(), 42);
+  EXPECT_FALSE(allReleased());
+}
+
+}  // namespace
+}  // namespace pyplex::testing
