@@ -77,8 +77,9 @@ void importOurModules() {
 }
 
 void start(const char* executable, bool privateHeap, PyplexReceiver receiver) {
-  // Python code expects BrokenPipeError. The loader keeps this from the host's own disposition.
+  // Python code expects OSError. The loader keeps this from the host's own dispositions.
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   const PyStatus status = initialize(executable, privateHeap);
   if (PyStatus_Exception(status) != 0) {
     replyWithError(receiver, "RuntimeError",

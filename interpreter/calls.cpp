@@ -1,5 +1,8 @@
 #include "interpreter/calls.h"
 
+#include <pthread.h>
+#include <unistd.h>
+
 #include <array>
 #include <cstring>
 #include <mutex>
@@ -47,6 +50,24 @@ class Interruptible {
   PyplexInterruptTarget* target_;
 };
 
+// How many of this interpreter's forks lie between the host's process and this one.
+int forkDepth = 0;
+
+[[gnu::constructor]] void countForks() {
+  pthread_atfork(nullptr, nullptr, [] { ++forkDepth; });
+}
+
+/// For the child of a fork, which would otherwise return from the call and go on as a second host.
+[[noreturn]] void endChild(bool raised) noexcept {
+  try {
+    const py::object error = raised ? py::error_already_set().value() : py::none();
+    helper("_pyplex.process", "end_child")(error);
+  } catch (const std::exception&) {
+    // It has to end either way.
+  }
+  _exit(1);
+}
+
 py::object findCallable(const PyplexCall& request) {
   py::object target =
       request.target != nullptr
@@ -80,7 +101,10 @@ py::object invoke(const PyplexCall& request) {
   // Reading the arguments may import torch, which an interruption would leave half done.
   const GradientMode gradients(request.gradients);
   const Interruptible interruptible(request.interruptTarget);
-  return own(PyObject_Call(callable.ptr(), positional.ptr(), keywords.ptr()));
+  const int depth = forkDepth;
+  PyObject* result = PyObject_Call(callable.ptr(), positional.ptr(), keywords.ptr());
+  if (forkDepth != depth) endChild(result == nullptr);
+  return own(result);
 }
 
 void replyWithPythonError(const py::error_already_set& error, PyplexReceiver receiver) {

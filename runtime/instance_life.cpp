@@ -101,6 +101,10 @@ void Instance::configurePython() {
   const auto call = [&](std::string_view function, const Value& argument) {
     run(guest.hold(), {.method = function, .wantObject = true}, Message(*this).add(argument));
   };
+  if (!options.installSignalHandlers) {
+    Message none(*this);
+    run(guest.hold(), {.method = "protect_host"}, none);
+  }
   call("prepend_path", Value::list({options.pythonPath.begin(), options.pythonPath.end()}));
   if (core_->hasLogger()) {
     const Value level = kPythonLevels.at(static_cast<std::size_t>(options.logLevel));

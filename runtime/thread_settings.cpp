@@ -61,7 +61,7 @@ ThreadSettings::ThreadSettings(int computeThreads) noexcept
   hostOwnsLlvmOpenMp();
 }
 
-void ThreadSettings::noteLibrary(const loader::Library& library) noexcept {
+void ThreadSettings::noteLibrary(const loader::Library& library) noexcept try {
   const OpenMp found{reinterpret_cast<int (*)()>(library.findSymbol("omp_get_max_threads")),
                      reinterpret_cast<void (*)(int)>(library.findSymbol("omp_set_num_threads"))};
   if (found.getThreads == nullptr || found.setThreads == nullptr) return;
@@ -79,6 +79,8 @@ void ThreadSettings::noteLibrary(const loader::Library& library) noexcept {
   // The operation that is importing the library needs the right count too.
   Scope* scope = Scope::innermost;
   if (scope != nullptr && &scope->settings_ == this) scope->applyThreadCounts();
+} catch (const std::bad_alloc&) {
+  // The loader lets nothing be thrown. An OpenMP runtime then keeps its own number of threads.
 }
 
 ThreadSettings::Scope::Scope(ThreadSettings& settings) noexcept
