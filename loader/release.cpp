@@ -90,6 +90,7 @@ const char* NamespaceState::findReasonToStay() noexcept {
 }
 
 void NamespaceState::unmapEverything() noexcept {
+  signals.timers.stop();
   if (const char* reason = findReasonToStay()) {
     return traceRelease("keeping its memory for good: ", reason);
   }

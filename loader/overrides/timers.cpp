@@ -45,17 +45,9 @@ microseconds readClock(int which) {
 
 int exchangeTimer(NamespaceState& space, int which, const itimerval* value, itimerval* previous) {
   const auto deliver = [&space](int number) {
-    struct Delivery {
-      SignalTable& signals;
-      int number;
-      bool handled = false;
-    } delivery{space.signals, number};
-    const auto run = [](void* data) {
-      auto& self = *static_cast<Delivery*>(data);
-      self.handled = self.signals.deliver(self.number);
-    };
-    space.exitGate.run(run, &delivery);
-    return delivery.handled;
+    bool handled = false;
+    space.exitGate.run([&] { handled = space.signals.deliver(number); });
+    return handled;
   };
   const int error = space.signals.timers.exchange(which, value, previous, deliver);
   if (error != 0) errno = error;
