@@ -171,11 +171,13 @@ void Pool::dispatch(std::unique_lock<std::mutex> lock, Waiter* newcomer) noexcep
   // Once a search fails, a slot that frees meanwhile is left for its releaser's own dispatch,
   // which starts again at the front.
   bool exhausted = false;
+  std::size_t namedAhead = namedWaiters_;
   for (auto next = queue_.begin(); next != queue_.end();) {
     Waiter& waiter = **next++;
     Slot* wanted = waiter.wanted_;
     Slot* slot = nullptr;
     if (wanted != nullptr) {
+      --namedAhead;
       if (tryLease(*wanted)) slot = wanted;
     } else if (!exhausted) {
       slot = leaseAny(0);
@@ -183,7 +185,7 @@ void Pool::dispatch(std::unique_lock<std::mutex> lock, Waiter* newcomer) noexcep
     }
     const bool hopeless = closed_ || (wanted != nullptr && wanted->state.load() >= kRetired);
     if (slot == nullptr && !hopeless) {
-      if (exhausted && namedWaiters_ == 0) break;
+      if (exhausted && namedAhead == 0) break;
       continue;
     }
     remove(waiter);

@@ -49,6 +49,7 @@ class _Reader(torch._C.PyTorchFileReader):
                 storage_sizes.check(archive, record, ".data/")
         super().__init__(make_zip(archive.read_all([*torchscript.HEADER_RECORDS, *script])))
         self.name = archive.name
+        self.has_scripts = bool(script)
         self.archive = weakref.ref(archive)
         self._sources: dict[str, bytes] = {}
 
@@ -85,6 +86,7 @@ class SharingImporter(PackageImporter):
 
     def __init__(self, archive: Archive) -> None:
         self._contexts: list[Any] = []  # one for each load in progress: loads can nest
+        self._next_storages: list[str] = []  # the records for the context that comes next
         self._is_leased = True
         self._imports_running = 0
         super().__init__(_Reader(archive))
@@ -106,21 +108,23 @@ class SharingImporter(PackageImporter):
             del self._contexts[-1:]
             return
         archive = self.zip_reader.archive()
-        if archive is not None:
-            places = {
-                record.removeprefix(".data/"): place
-                for record, place in archive.places.items()
-                if is_storage_record(record)
-            }
-            if places:
-                storages.fill_context(context, archive.map(), places)
+        records, self._next_storages = self._next_storages, []
+        if archive is not None and records:
+            places = {record.removeprefix(".data/"): archive.places[record] for record in records}
+            storages.fill_context(context, archive.map(), places)
         self._contexts.append(context)
 
     def load_pickle(self, package: str, resource: str, map_location: Any = None) -> Any:
         archive, record = self.zip_reader.archive(), self._zipfile_path(package, resource)
+        needed = []
         if archive is not None and record in archive.places:
-            storage_sizes.check(archive, record, ".data/", ".storage")
+            # Only this pickle's storages, or loading all of many pickles takes quadratic time.
+            # A TorchScript module in it names further ones, in pickles of its own.
+            needed = storage_sizes.check(archive, record, ".data/", ".storage")
+            if self.zip_reader.has_scripts:
+                needed = list(filter(is_storage_record, archive.places))
         with load_lock:
+            self._next_storages = needed
             storages.hide_torchs_own_warning()
             result = super().load_pickle(package, resource, map_location)
         keep_alive(result, self.zip_reader.archive())

@@ -19,15 +19,20 @@ _PUTS = ("BINPUT", "LONG_BINPUT", "MEMOIZE")
 _GETS = ("BINGET", "LONG_BINGET")
 
 
-def check(archive: Archive, pickle: str, folder: str, suffix: str = "") -> None:
-    """The record of each storage in that pickle is `folder`, its key and `suffix`."""
+def check(archive: Archive, pickle: str, folder: str, suffix: str = "") -> list[str]:
+    """Returns the records of that pickle's storages. Each is `folder`, a key and `suffix`."""
+    records = []
     for key, needed in _storages_in(archive.read(pickle)):
         record = f"{folder}{key}{suffix}"
         place = archive.places.get(record)
-        if place is not None and place.size < needed:
+        if place is None:
+            continue
+        if place.size < needed:
             raise PackageError(
                 f"{archive.name} is truncated: '{record}' has {place.size} of its {needed} bytes"
             )
+        records.append(record)
+    return records
 
 
 def _storages_in(pickle: bytes) -> Iterator[tuple[str, int]]:
