@@ -206,3 +206,9 @@ def test_defaults(shell):
         "--max-replacements": 8,
     }.items():
         assert any(f" {flag} " in line and f"(default: {default})" in line for line in lines)
+
+
+def test_zero_turns_things_off(tmp_path):
+    options = "--poll 0 --drain-delay 0 --max-queue 0 --replace-after 0 --max-replacements 0"
+    with Server("--model-repository", tmp_path, *options.split()) as server:
+        assert server.get("/v2/health/ready").status == 200

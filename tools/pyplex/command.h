@@ -25,6 +25,8 @@ class Syntax {
     /// What the help calls its value.
     std::string valueName;
     std::string help;
+    /// For a number: whether it may be 0.
+    bool allowsZero = false;
   };
 
   /// `details` comes after the options in the subcommand's own help.
@@ -37,7 +39,7 @@ class Syntax {
   virtual void option(const Option& option, std::string& value) = 0;
   /// It may be given many times.
   virtual void option(const Option& option, std::vector<std::string>& values) = 0;
-  // A number must be above 0. The help shows the value that it has now, unless that is 0.
+  // A number cannot be negative. The help shows the value that it has now, unless that is 0.
   virtual void option(const Option& option, std::size_t& value) = 0;
   virtual void option(const Option& option, double& value) = 0;
 

@@ -19,18 +19,24 @@ constexpr int kBadUsage = 2;
 
 // CLI11's own conversions read "010" as 8 and "-1" as a huge count, and accept "nan".
 
-std::size_t parseCount(const std::string& names, const std::string& text) {
-  std::size_t count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (error == std::errc() && *end == '\0' && count > 0) return count;
-  throw UsageError(names + " needs a whole number above 0, not '" + text + "'");
+UsageError notA(const char* kind, const Syntax::Option& option, const std::string& text) {
+  return UsageError(option.names + " needs a " + kind +
+                    (option.allowsZero ? " from 0 up" : " above 0") + ", not '" + text + "'");
 }
 
-double parseAmount(const std::string& names, const std::string& text) {
+std::size_t parseCount(const Syntax::Option& option, const std::string& text) {
+  std::size_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error == std::errc() && *end == '\0' && (count > 0 || option.allowsZero)) return count;
+  throw notA("whole number", option, text);
+}
+
+double parseAmount(const Syntax::Option& option, const std::string& text) {
   char* end = nullptr;
   const double amount = std::strtod(text.c_str(), &end);
-  if (*end == '\0' && std::isfinite(amount) && amount > 0) return amount;
-  throw UsageError(names + " needs a number above 0, not '" + text + "'");
+  const bool isNumber = !text.empty() && *end == '\0' && std::isfinite(amount);
+  if (isNumber && (option.allowsZero ? amount >= 0 : amount > 0)) return amount;
+  throw notA("number", option, text);
 }
 
 class UsageFormatter : public CLI::Formatter {
@@ -120,11 +126,9 @@ class Subcommand final : public Syntax {
   }
 
   template <typename T>
-  void addNumber(Option option, T& value, T (*parse)(const std::string&, const std::string&)) {
+  void addNumber(Option option, T& value, T (*parse)(const Option&, const std::string&)) {
     if (value > 0) option.help += " (default: " + CLI::detail::to_string(value) + ")";
-    add(option, [&value, parse, names = option.names](const std::string& text) {
-      value = parse(names, text);
-    });
+    add(option, [&value, parse, option](const std::string& text) { value = parse(option, text); });
   }
 
   CLI::App& parent_;

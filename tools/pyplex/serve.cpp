@@ -15,6 +15,7 @@ namespace pyplex::tools {
 namespace {
 
 constexpr const char* kTokenVariable = "PYPLEX_TOKEN";
+constexpr bool kAllowsZero = true;
 constexpr std::size_t kInterpretersPerNetworkThread = 4;
 
 /// One for each core, but no more than a small container's memory allows.
@@ -42,7 +43,7 @@ class ServeCommand final : public Command {
         {"--token-file", "FILE", "Ask for this bearer token (default: $PYPLEX_TOKEN, if set)"},
         tokenFile_);
     syntax.flag("--allow-load", "Let clients load and unload these models", options_.allowLoad);
-    syntax.option({"--poll", "SECONDS", "Look for new and changed models this often"},
+    syntax.option({"--poll", "SECONDS", "Look for new and changed models this often", kAllowsZero},
                   options_.pollInterval);
     declareLimits(syntax);
     syntax.option({"--network-threads", "N", "Threads for HTTP (default: 1 for 4 interpreters)"},
@@ -84,18 +85,21 @@ class ServeCommand final : public Command {
                   options_.loadTimeout);
     syntax.option({"--idle-timeout", "SECONDS", "For a connection that makes no progress"},
                   options_.idleTimeout);
-    syntax.option({"--max-queue", "N", "Requests that may wait, before the answer is 503"},
-                  options_.maxQueue);
+    syntax.option(
+        {"--max-queue", "N", "Requests that may wait, before the answer is 503", kAllowsZero},
+        options_.maxQueue);
     syntax.option({"--max-body-mib", "N", "The largest body, also once decompressed"}, maxBodyMib_);
     syntax.option({"--max-total-body-mib", "N", "All bodies in flight, before the answer is 503"},
                   maxTotalBodyMib_);
-    syntax.option({"--drain-delay", "SECONDS", "After SIGTERM, accept connections for this long"},
+    syntax.option({"--drain-delay", "SECONDS", "After SIGTERM, accept connections for this long",
+                   kAllowsZero},
                   options_.drainDelay);
     syntax.option({"--drain-timeout", "SECONDS", "And then wait this long for open requests"},
                   options_.drainTimeout);
-    syntax.option({"--replace-after", "SECONDS", "Replace an interpreter that is stuck this long"},
+    syntax.option({"--replace-after", "SECONDS", "Replace an interpreter that is stuck this long",
+                   kAllowsZero},
                   options_.replaceAfter);
-    syntax.option({"--max-replacements", "N", "And do so at most this often"},
+    syntax.option({"--max-replacements", "N", "And do so at most this often", kAllowsZero},
                   options_.maxReplacements);
   }
 
