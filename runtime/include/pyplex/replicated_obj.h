@@ -52,6 +52,11 @@ class ResultStream {
       item_ = stream_->next();
       return *this;
     }
+    Iterator operator++(int) {
+      Iterator before = *this;
+      ++*this;
+      return before;
+    }
     bool operator==(const Iterator& other) const { return !item_ == !other.item_; }
     bool operator!=(const Iterator& other) const { return !(*this == other); }
 
