@@ -1,5 +1,6 @@
 """Usage: python_worker.py THREADS MODELS. Plain Python as a worker: see benchmarks/workers.py."""
 
+import ctypes
 import gc
 import sys
 import time
@@ -27,6 +28,8 @@ class Threads:
     def unload(self) -> None:
         self._models = []
         gc.collect()
+        # Or the next load would find its pages already there, as no first load does.
+        ctypes.CDLL(None).malloc_trim(0)
 
     def warm(self, input_file: str) -> None:
         self._input = np.load(input_file)
