@@ -1,5 +1,7 @@
 #include "interpreter/torch_support.h"
 
+#include <dlfcn.h>
+
 #include <atomic>
 
 #include "interpreter/dlpack_codes.h"
@@ -10,6 +12,13 @@ namespace {
 constexpr const char* kCapsuleName = "dltensor";
 
 py::object interned(const char* text) { return own(PyUnicode_InternFromString(text)); }
+
+/// Null if this build of torch has no such function.
+template <typename Function>
+Function* findInC10(const char* symbol) {
+  void* library = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
+  return reinterpret_cast<Function*>(library != nullptr ? dlsym(library, symbol) : nullptr);
+}
 
 struct Torch {
   py::object module = py::module_::import("torch");
@@ -22,6 +31,9 @@ struct Torch {
   py::object detach = tensorType.attr("detach");
   py::object isNegated = tensorType.attr("is_neg");
   py::object requiresGrad = interned("requires_grad");
+  // c10::GradMode's own functions. Through Python, they take a tenth of a short call.
+  bool (*getGradMode)() = findInC10<bool()>("_ZN3c108GradMode10is_enabledEv");
+  void (*setGradMode)(bool) = findInC10<void(bool)>("_ZN3c108GradMode11set_enabledEb");
 };
 
 // Never freed. Importing gives up the GIL, so two threads may each make one.
@@ -44,6 +56,18 @@ const Torch* torchIfImported() {
 
 py::object callWith(const py::object& function, py::handle argument) {
   return own(PyObject_CallOneArg(function.ptr(), argument.ptr()));
+}
+
+/// Returns the mode that it replaces.
+bool exchangeGradMode(const Torch& torch, bool enabled) {
+  if (torch.getGradMode != nullptr && torch.setGradMode != nullptr) {
+    const bool previous = torch.getGradMode();
+    torch.setGradMode(enabled);
+    return previous;
+  }
+  const py::object previous = own(PyObject_CallNoArgs(torch.isGradEnabled.ptr()));
+  callWith(torch.setGradEnabled, enabled ? Py_True : Py_False);
+  return previous.ptr() == Py_True;
 }
 
 /// Whether every supported torch takes this type through DLPack as it is.
@@ -125,18 +149,16 @@ DLManagedTensor* takeFromCapsule(py::handle capsule) {
 
 GradientMode::GradientMode(PyplexGradients mode) {
   const Torch* torch = mode != PyplexGradients::Unchanged ? torchIfImported() : nullptr;
-  if (torch == nullptr) return;
-  py::object previous = own(PyObject_CallNoArgs(torch->isGradEnabled.ptr()));
-  callWith(torch->setGradEnabled, mode == PyplexGradients::On ? Py_True : Py_False);
-  previous_ = std::move(previous);
+  if (torch != nullptr) previous_ = exchangeGradMode(*torch, mode == PyplexGradients::On);
 }
 
 GradientMode::~GradientMode() {
   if (!previous_) return;
-  const Torch* torch = theTorch.load(std::memory_order_acquire);
-  PyObject* result = PyObject_CallOneArg(torch->setGradEnabled.ptr(), previous_.ptr());
-  if (result == nullptr) PyErr_WriteUnraisable(torch->setGradEnabled.ptr());
-  Py_XDECREF(result);
+  try {
+    exchangeGradMode(*theTorch.load(std::memory_order_acquire), *previous_);
+  } catch (py::error_already_set& error) {
+    error.discard_as_unraisable("restoring the gradient mode");
+  }
 }
 
 }  // namespace pyplex::bridge

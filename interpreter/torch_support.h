@@ -2,6 +2,8 @@
 // it, so one bridge serves every version. All of it needs the GIL.
 #pragma once
 
+#include <optional>
+
 #include "interpreter/support.h"
 
 namespace pyplex::bridge {
@@ -26,7 +28,7 @@ class GradientMode {
   ~GradientMode();
 
  private:
-  py::object previous_;
+  std::optional<bool> previous_;
 };
 
 }  // namespace pyplex::bridge

@@ -112,7 +112,7 @@ void Instance::configurePython() {
         Message(*this).addFunction(logForwarder(*this)).add(level));
   }
   for (const std::string& path : options.operatorLibraries) call("load_operators", path);
-  for (const std::string& module : options.imports) call("import_module", module);
+  for (const std::string& module : options.imports) call("import_at_start", module);
 }
 
 void Instance::close() noexcept {

@@ -142,6 +142,21 @@ TEST_F(Release, ReplacedInterpretersGoWhileOthersServe) {
   EXPECT_TRUE(eventually([&] { return countLines("/proc/self/maps", "/libpython") == mappings; }));
 }
 
+TEST_F(Release, OnlyWhatTorchMadeAtTheStartIsSparedCollection) {
+  InterpreterOptions options = optionsFor(1);
+  options.imports = {"torch"};
+  const InterpreterManager manager(options);
+  manager.acquire().exec(R"(
+import gc, torch, weakref
+assert gc.isenabled() and gc.get_freeze_count() > 10 * len(gc.get_objects())
+model = torch.nn.Linear(1, 1)
+model.itself = [model]
+seen = weakref.ref(model)
+del model
+gc.collect()
+assert seen() is None)");
+}
+
 TEST_F(Release, WithoutAPrivateHeapEverythingStays) {
   InterpreterOptions options = optionsFor(1);
   options.privateHeap = false;

@@ -69,6 +69,29 @@ def close_iterator(iterator: object) -> None:
         iterator.close()
 
 
+def import_at_start(name: str) -> None:
+    """Import a module before the interpreter serves.
+
+    Torch's objects live as long as the interpreter, and make a full collection take 0.1 s. So the
+    collector neither runs while they are made, nor looks at them again until the end.
+    """
+    if name != "torch" or name in sys.modules:
+        importlib.import_module(name)
+        return
+    import atexit
+    import gc
+
+    atexit.register(gc.unfreeze)
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        importlib.import_module(name)
+        gc.freeze()
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def prepend_path(folders: list[str]) -> None:
     sys.path[:0] = folders
 
