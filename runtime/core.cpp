@@ -61,6 +61,7 @@ void Core::startInstances(std::size_t first, std::size_t count) {
   try {
     started.reserve(count);
     slots.reserve(count);
+    requireAddressSpace(count);
     RoomCheck room(count, options_.computeThreads);
     warnIfTorchWouldNotFit(*this, room, count);
     std::vector<std::shared_future<void>> outcomes;

@@ -145,6 +145,25 @@ std::string remediesFor(const std::vector<Limit>& limits, const Resources& each,
   return text;
 }
 
+void requireAddressSpace(std::size_t count) {
+  // Beside its stack, each maps a segment of its heap, twice over while it aligns it. Its libraries
+  // and its thread's malloc arena count only as address space.
+  const auto require = [count](int resource, const char* key, std::uint64_t each,
+                               const char* name) {
+    const std::optional<std::uint64_t> limit = softLimit(resource);
+    if (!limit) return;
+    const std::uint64_t used = numberAfter(readKernelFile("/proc/self/status"), key).value_or(0)
+                               << 10;
+    const std::uint64_t needed = used + count * (each + softLimit(RLIMIT_STACK).value_or(8 * kMiB));
+    if (needed <= *limit) return;
+    throw std::runtime_error("there is too little memory: " + std::string(name) + " is " +
+                             std::to_string(*limit >> 10) + ", and must be at least " +
+                             std::to_string(needed >> 10));
+  };
+  require(RLIMIT_AS, "VmSize:", 240 * kMiB, "ulimit -v");
+  require(RLIMIT_DATA, "VmData:", 80 * kMiB, "ulimit -d");
+}
+
 RoomCheck::RoomCheck(std::size_t count, std::size_t computeThreads)
     : count_(count), computeThreads_(computeThreads) {
   if (count <= kMostSamples) return;

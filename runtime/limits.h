@@ -49,6 +49,10 @@ std::size_t interpretersThatFit(const std::vector<Limit>& limits, const Resource
 /// The remedy for each limit that has no room for `count` more. Empty if they fit.
 std::string remediesFor(const std::vector<Limit>& limits, const Resources& each, std::size_t count);
 
+/// Throws std::runtime_error if ulimit -v or ulimit -d leaves too little to start `count` more.
+/// CPython aborts if memory runs out early in its start, so that must not be tried.
+void requireAddressSpace(std::size_t count);
+
 /// Finds out whether many interpreters fit before they are all started. What one takes depends on
 /// its imports, so when a limit is near, the first starts alone and is measured.
 class RoomCheck {
