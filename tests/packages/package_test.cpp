@@ -1,7 +1,6 @@
 // Loading and running each kind of model file.
-#include <unistd.h>
-
 #include <atomic>
+#include <filesystem>
 #include <mutex>
 
 #include "tests/packages/serving.h"
@@ -39,16 +38,28 @@ TEST(Package, RunsInEveryForm) {
   EXPECT_TRUE(matchesStock(package.loadModel(), path));
 }
 
-TEST(Package, OutlivesChangesToItsFile) {
-  const std::string path = modelPath("overwritten.pt");
-  writeFile(path, readFile(modelPath("mlp.pt")));
-  const Package package = torchManager().loadPackage(path);
-  const ReplicatedObj model = package.loadModel();
-
-  writeFile(path, "");
-  EXPECT_TRUE(matchesStock(model, modelPath("mlp.pt")));
-  ASSERT_EQ(::unlink(path.c_str()), 0);
-  EXPECT_TRUE(matchesStock(package.loadModel(), modelPath("mlp.pt")));
+TEST(Package, OutlivesChangesToItsFileOrFolder) {
+  namespace fs = std::filesystem;
+  const fs::path copy = modelPath("scribbled");
+  for (const char* name : {"mlp.pt", "unzipped"}) {
+    fs::remove_all(copy);
+    fs::copy(modelPath(name), copy, fs::copy_options::recursive);
+    std::vector<fs::path> files{copy};
+    if (fs::is_directory(copy)) files.assign(fs::recursive_directory_iterator(copy), {});
+    std::erase_if(files, [](const fs::path& path) { return fs::is_directory(path); });
+    const Package package = torchManager().loadPackage(copy);
+    const ReplicatedObj model = package.loadModel();
+    const auto expectUnchanged = [&] {
+      EXPECT_TRUE(matchesStock(model, modelPath("mlp.pt"))) << name;
+      EXPECT_TRUE(matchesStock(package.loadModel(), modelPath("mlp.pt"))) << name;
+    };
+    for (const fs::path& file : files) writeFile(file, std::string(fs::file_size(file), '?'));
+    expectUnchanged();
+    for (const fs::path& file : files) fs::resize_file(file, 0);
+    expectUnchanged();
+    fs::remove_all(copy);
+    expectUnchanged();
+  }
 }
 
 TEST(Package, ReadsResources) {
