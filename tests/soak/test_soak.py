@@ -10,14 +10,13 @@ has a chore beside it, such as a reload. Usage is read after each pause, in thre
 
 import itertools
 import os
-import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import server_load
 from export_models import package
-from harness import Server
+from harness import Server, wait_until
 from processes import MIB, Host, Usage, cpu_seconds
 from served_models import Methods, Scale
 
@@ -69,6 +68,11 @@ class Soak:
         time.sleep(max(due - time.monotonic(), 0.3))
         return Usage.of(self.pid)
 
+    def replace(self, threads):
+        self.step("replace")
+        # The old interpreter ends in the background, and its main thread goes last.
+        wait_until(lambda: Usage.of(self.pid).threads <= threads)
+
     def stretch(self, title, end, replacements):
         """Runs until that fraction of the soak has passed, and returns the level of usage then."""
         for left in range(replacements, -1, -1):
@@ -77,10 +81,9 @@ class Soak:
             while self.elapsed() < until or len(samples) < (1 if left else BURSTS_IN_LEVEL):
                 samples.append(self.step(next(self.chores)))
             if left:
-                self.step("replace")
-        memory, *counts = zip(*samples[-BURSTS_IN_LEVEL:], strict=True)
-        # A thread or a connection that is about to end raises a count for a moment. A leak stays.
-        level = Usage(statistics.median(memory), *map(min, counts))
+                self.replace(min(sample.threads for sample in samples))
+        # Garbage, or a thread that is about to end, raises a figure for a moment. A leak stays.
+        level = Usage(*map(min, zip(*samples[-BURSTS_IN_LEVEL:], strict=True)))
         print(f"{self.name} after {title}, at {self.elapsed():.0f} s: {level}")
         return level
 
