@@ -54,7 +54,7 @@ void useDefaults() {
   CHECK(pool.cpuSets.empty() && !pool.runOnMainThread && !pool.installSignalHandlers);
   CHECK(pool.sessionsPerInterpreter == 1 && pool.maxQueuedCalls == 1024);
   CHECK(pool.gracePeriod == 1s && pool.shutdownTimeout == 10s);
-  CHECK(!pool.logger && pool.logLevel == LogLevel::Warning);
+  CHECK(!pool.logger && pool.logLevel == LogLevel::Warning && pool.privateHeap);
 
   const CallOptions call;
   CHECK(!call.deadline && !call.recordGradients);

@@ -44,7 +44,7 @@ void usePrivateCopies() {
 void useOptions(const char* program) {
   NamespaceOptions options;
   CHECK(options.executable.empty() && !options.environment && options.sharedLibraries.empty());
-  CHECK(!options.onSharedLibrary && !options.installSignalHandlers);
+  CHECK(!options.onSharedLibrary && !options.installSignalHandlers && !options.privateHeap);
 
   std::vector<std::string> shared;
   options.executable = program;
@@ -58,10 +58,22 @@ void useOptions(const char* program) {
   CHECK(std::count(shared.begin(), shared.end(), zlib.path()) == 1);
 }
 
+void useRelease() {
+  NamespaceOptions options;
+  options.privateHeap = true;
+  Namespace space(options);
+  space.load(kZlib);
+  space.trim();
+  bool isReleased = false;
+  space.release([&] { isReleased = true; });
+  CHECK(isReleased);
+}
+
 }  // namespace
 
 int main(int, char** argv) {
   usePrivateCopies();
+  useRelease();
   useOptions(argv[0]);
   std::puts("compatible");
 }
