@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <cerrno>
+
 #include "loader/system.h"
 
 namespace pyplex::loader::detail {
@@ -44,6 +46,12 @@ void Segment::destroy() noexcept {
 }
 
 Segment* Segment::grow(std::size_t newSize) noexcept {
+  if (mremap(this, size, newSize, 0) != MAP_FAILED) {
+    size = newSize;
+    return this;
+  }
+  // Any other cause would stop a move too, as when an madvise has split the mapping.
+  if (errno != ENOMEM) return nullptr;
   auto* moved = reinterpret_cast<Segment*>(mapAligned(newSize));
   if (!moved) return nullptr;
   setTaken(false);

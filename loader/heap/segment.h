@@ -60,7 +60,7 @@ struct Segment {
   /// Maps `size` bytes, which is at least kSegmentSize. Null if the system refuses.
   static Segment* create(Heap& heap, std::size_t size) noexcept;
   void destroy() noexcept;
-  /// Moves its pages to a larger mapping, without a copy. Null, and unchanged, on failure.
+  /// Makes it larger without a copy, and returns where it is. Null, and unchanged, on failure.
   Segment* grow(std::size_t newSize) noexcept;
   /// Asks for transparent huge pages from this offset on, where they are small enough to pay.
   void preferHugePages(std::size_t offset) noexcept;

@@ -45,9 +45,9 @@ std::uintptr_t noteRetainingCall(void* context) noexcept {
 
 std::uintptr_t bindRetainingCall(const Override& entry, NamespaceState& space,
                                  std::uintptr_t target) {
+  const char* name = entry.name.data();  // a literal's, so it ends with a zero
   RetainingCall& call =
-      space.retainingCalls
-          .try_emplace(target, RetainingCall{space.tenancy, entry.name.data(), target})
+      space.retainingCalls.try_emplace(target, RetainingCall{space.tenancy, name, target})
           .first->second;
   if (!call.thunk) call.thunk.emplace(Thunk::Resolver{noteRetainingCall}, &call);
   return call.thunk->address();
