@@ -47,13 +47,16 @@ def test_the_adapter_asks_for_libtorch(prefix):
 def test_another_allocator(prefix, package, hosts, tmp_path, name, way):
     library = ctypes.util.find_library(name)
     assert library, f"lib{name} is not installed: run scripts/test --full"
+    everywhere = {"ALLOCATOR": name, "PYPLEX_PRIVATE_HEAP": "0"}
     if way == "preloaded":
-        assert run(hosts / "host", package, LD_PRELOAD=library, ALLOCATOR=name) == TOTALS
+        assert run(hosts / "host", package, LD_PRELOAD=library) == TOTALS
+        assert run(hosts / "host", package, LD_PRELOAD=library, **everywhere) == TOTALS
         return
     objects = [next(hosts.rglob(f"{stem}.cpp.o")) for stem in ("host", "serve")]
     flags = [f"-l:{library}", *pkg_config(prefix, "--libs", "pyplex")]
     run("c++", *objects, "-Wl,--no-as-needed", *flags, "-o", tmp_path / "host")
-    assert run(tmp_path / "host", package, ALLOCATOR=name) == TOTALS
+    assert run(tmp_path / "host", package) == TOTALS
+    assert run(tmp_path / "host", package, **everywhere) == TOTALS
 
 
 @pytest.mark.parametrize("scope", ["local", "global"])
