@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include "loader/namespace_state.h"
+#include "loader/thread_hook.h"
 #include "loader/tls/thread_state.h"
 
 namespace pyplex::loader {
@@ -61,6 +62,6 @@ void Namespace::release(std::function<void()> afterwards) noexcept {
   state_->release(std::move(afterwards));
 }
 
-void setNewThreadHook(void (*hook)() noexcept) noexcept { detail::newThreadHook = hook; }
+void detail::setNewThreadHook(void (*hook)() noexcept) noexcept { newThreadHook = hook; }
 
 }  // namespace pyplex::loader

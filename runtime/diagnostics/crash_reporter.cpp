@@ -8,7 +8,6 @@
 #include <pthread.h>
 #include <pyplex/diagnostics.h>
 #include <pyplex/errors.h>
-#include <pyplex/loader.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
@@ -19,6 +18,7 @@
 #include <mutex>
 #include <optional>
 
+#include "loader/thread_hook.h"
 #include "runtime/diagnostics/native_stack.h"
 #include "runtime/diagnostics/python_stacks.h"
 #include "runtime/diagnostics/report_line.h"
@@ -183,7 +183,7 @@ void onFatalSignal(int number, siginfo_t* info, void* context) {
 void installHandlers() {
   nativeStack.emplace();
   pthread_atfork(nullptr, nullptr, [] { reporter = 0; });
-  loader::setNewThreadHook(ensureSignalStack);
+  loader::detail::setNewThreadHook(ensureSignalStack);
   struct sigaction action {};
   action.sa_sigaction = onFatalSignal;
   action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;

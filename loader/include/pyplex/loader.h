@@ -129,10 +129,5 @@ class Namespace {
   detail::NamespaceState* state_;
 };
 
-/// From now on, each thread calls `hook` when it first uses thread-local storage or a key of any
-/// namespace. That includes the threads that loaded code starts. The hook must not call loaded
-/// code. There is one hook for the process, and null removes it.
-void setNewThreadHook(void (*hook)() noexcept) noexcept;
-
 }  // namespace pyplex::loader
 #pragma GCC visibility pop
