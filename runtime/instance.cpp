@@ -19,6 +19,7 @@ namespace {
 
 /// How long garbage waits for an operation to take it along, before the main thread is woken.
 constexpr std::chrono::milliseconds kSweepDelay{10};
+constexpr std::size_t kMostSpareGarbage = 4096;
 
 }  // namespace
 
@@ -178,6 +179,10 @@ void Instance::releaseGarbage() noexcept {
   bridge_->release(batch.data(), batch.size());
   const auto isReplica = [](PyplexGarbage item) { return item.kind == PyplexGarbageKind::Replica; };
   if (std::any_of(batch.begin(), batch.end(), isReplica)) namespace_->trim();
+  // With its room back, discard() seldom allocates, which is when it could leak.
+  batch.clear();
+  const std::lock_guard lock(mutex_);
+  if (garbage_.empty() && batch.capacity() <= kMostSpareGarbage) garbage_.swap(batch);
 }
 
 Obj Instance::findReplica(std::uint64_t id) const {

@@ -34,7 +34,9 @@ Instance::Instance(std::shared_ptr<Core> core, Slot& slot)
     : core_(std::move(core)),
       slot_(slot),
       settings_(static_cast<int>(core_->options().computeThreads)),
-      callInLoans_([loans = loans_] { loans->callIn(); }) {}
+      callInLoans_([loans = loans_] { loans->callIn(); }) {
+  garbage_.reserve(64);
+}
 
 Instance::~Instance() {
   if (mainThread_.joinable()) mainThread_.detach();

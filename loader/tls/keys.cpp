@@ -8,6 +8,7 @@
 #include <new>
 
 #include "loader/namespace_state.h"
+#include "loader/tls/patience.h"
 
 namespace pyplex::loader::detail {
 namespace {
@@ -124,9 +125,12 @@ int setKeyValue(pthread_key_t key, const void* value) noexcept try {
   const std::size_t index = key - kFirstKey;
   const Slot* slot = findLiveSlot(index);
   if (!slot) return EINVAL;
-  auto& values = currentThread().keyValues;
-  if (index >= values.size()) values.resize(index + 1);
-  values[index] = {slot->generation.load(std::memory_order_relaxed), const_cast<void*>(value)};
+  // CPython aborts if this fails.
+  allocatePatiently([&] {
+    auto& values = currentThread().keyValues;
+    if (index >= values.size()) values.resize(index + 1);
+    values[index] = {slot->generation.load(std::memory_order_relaxed), const_cast<void*>(value)};
+  });
   return 0;
 } catch (const std::bad_alloc&) {
   return ENOMEM;

@@ -1,13 +1,12 @@
 #include "loader/tls/module.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
 
 #include "loader/arch/arch.h"
 #include "loader/errors.h"
+#include "loader/tls/patience.h"
 #include "loader/tls/thread_state.h"
 
 extern "C" void* __tls_get_addr(const pyplex::loader::detail::TlsIndex* index);
@@ -145,19 +144,13 @@ void* TlsModule::createBlock(std::size_t number) {
                                      : allocateBlock(thread, number, module->contents_);
 }
 
-void* pyplexTlsSlowPath(std::uintptr_t module, std::uintptr_t offset) noexcept {
+void* pyplexTlsSlowPath(std::uintptr_t module, std::uintptr_t offset) noexcept try {
   if (module == 0) return reinterpret_cast<void*>(offset);
   const int callersErrno = errno;  // to the caller, this is a plain read of a variable
-  // So it cannot report an error, and waits about two seconds for other threads to free memory.
-  for (useconds_t pause = 1000; pause < 2000000; pause *= 2) {
-    try {
-      void* block = TlsModule::createBlock(module);
-      errno = callersErrno;
-      return static_cast<std::byte*>(block) + static_cast<std::intptr_t>(offset);
-    } catch (const std::bad_alloc&) {
-      usleep(pause);
-    }
-  }
+  void* block = allocatePatiently([module] { return TlsModule::createBlock(module); });
+  errno = callersErrno;
+  return static_cast<std::byte*>(block) + static_cast<std::intptr_t>(offset);
+} catch (const std::bad_alloc&) {
   fatal("out of memory for thread-local variables");
 }
 
