@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -101,7 +102,9 @@ class Server:
                     return
             time.sleep(0.1)
         self._log.seek(0)
-        last = self._log.read().strip().rpartition("\n")[2]
+        log = self._log.read()
+        sys.stderr.write(log)
+        last = log.strip().rpartition("\n")[2]
         raise Unavailable(f"it did not start: {last}")
 
 
@@ -137,6 +140,7 @@ def triton(settings: Settings, workload: Workload) -> Server:
     model = Path(tempfile.mkdtemp(dir=settings.folder), "model")
     (model / "1").mkdir(parents=True)
     shutil.copy(ROOT / "benchmarks/servers/triton_model.py", model / "1/model.py")
+    (model / "1/benchmarks").symlink_to(ROOT / "benchmarks")  # The backend ignores PYTHONPATH.
     (model / "config.pbtxt").write_text(
         'backend: "python"\n'
         'input { name: "input" data_type: TYPE_FP32 dims: [-1, -1] }\n'
