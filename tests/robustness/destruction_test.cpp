@@ -159,12 +159,13 @@ def f(go, done):
 TEST(Lifetime, HostThreadsComeAndGoWhileInterpretersAreReplaced) {
   const InterpreterManager manager(optionsFor(2));
   const ReplicatedObj next = define(manager, "def f(n): return n + 1");
-  std::atomic<bool> done{false};
   std::future<void> replacing = std::async(std::launch::async, [&] {
     for (std::size_t turn = 0; turn < 4; ++turn) manager.replace(turn % 2);
-    done = true;
   });
-  while (!done) onThreads(3, [&](int n) { EXPECT_EQ(next({n}), Value(n + 1)); });
+  while (replacing.wait_for(0s) != std::future_status::ready) {
+    onThreads(3, [&](int n) { EXPECT_EQ(next({n}), Value(n + 1)); });
+  }
+  replacing.get();
 }
 
 TEST(Load, NoCallWaitsForABusyInterpreterWhileAnotherIsFree) {
