@@ -72,7 +72,7 @@ class Server:
         # The signal that Ctrl-C sends lets it remove its shared memory and its sockets.
         self._process.send_signal(signal.SIGINT)
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(timeout=10)
+            self._process.wait(timeout=30)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGKILL)
         self._process.wait()
@@ -148,7 +148,7 @@ def triton(settings: Settings, workload: Workload) -> Server:
         f"instance_group {{ kind: KIND_CPU count: {CORES} }}\n"
     )
     command = [
-        *(server / "bin/tritonserver", "--disable-auto-complete-config", "--exit-timeout-secs=1"),
+        *(server / "bin/tritonserver", "--disable-auto-complete-config"),
         *("--model-repository", model.parent, "--backend-directory", server / "backends"),
         *(f"--http-address={HOST}", "--http-port=PORT", "--http-thread-count", CORES),
         *("--allow-grpc=false", "--allow-metrics=false"),
