@@ -35,6 +35,14 @@ bool isExportedDefinition(const Elf64_Sym& symbol) {
 
 bool equal(const char* a, const char* b) { return a == b || std::strcmp(a, b) == 0; }
 
+/// Empty if the table does not lie within the file.
+template <typename T>
+std::span<const T> tableInFile(Bytes file, std::uint64_t offset, std::uint64_t count) {
+  const bool fits = offset <= file.size() && count <= (file.size() - offset) / sizeof(T);
+  if (!fits || offset % alignof(T) != 0) return {};
+  return {reinterpret_cast<const T*>(file.data() + offset), count};
+}
+
 }  // namespace
 
 std::uint32_t gnuHash(const char* name) {
@@ -162,6 +170,16 @@ const Elf64_Sym* SymbolTable::findByAddress(std::uint64_t address) const {
     }
   }
   return best;
+}
+
+std::span<const Elf64_Sym> findFullSymbolTable(Bytes file) {
+  for (const Elf64_Ehdr& header : tableInFile<Elf64_Ehdr>(file, 0, 1)) {
+    for (const auto& section : tableInFile<Elf64_Shdr>(file, header.e_shoff, header.e_shnum)) {
+      if (section.sh_type != SHT_SYMTAB) continue;
+      return tableInFile<Elf64_Sym>(file, section.sh_offset, section.sh_size / sizeof(Elf64_Sym));
+    }
+  }
+  return {};
 }
 
 }  // namespace pyplex::loader::detail

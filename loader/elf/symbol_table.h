@@ -96,4 +96,8 @@ struct SymbolTable {
   std::optional<std::uint32_t> storedHash(std::size_t index) const;
 };
 
+/// The full symbol table of a whole file, which is in no segment. It is empty if the file is
+/// stripped or damaged.
+std::span<const Elf64_Sym> findFullSymbolTable(Bytes file);
+
 }  // namespace pyplex::loader::detail

@@ -11,6 +11,8 @@ namespace pyplex::tools {
 /// Reads a .npy file of version 1 to 3. Numbers give a row-major Tensor in this machine's byte
 /// order. Text and bytes give what ndarray.tolist() would. Throws an Error that names the file.
 Value readNpy(const std::string& path);
+/// The same, from the file's contents. Its Error gives only the cause.
+Value decodeNpy(std::string file);
 
 /// Whether a .npy file can hold this element type.
 bool hasNpyType(DType dtype);

@@ -117,7 +117,9 @@ Value textAt(const char* first, const ElementType& type, std::span<const std::in
   return Value::list(std::move(items));
 }
 
-Value decode(std::string file) {
+}  // namespace
+
+Value decodeNpy(std::string file) {
   std::string_view rest = file;
   const NpyHeader header = takeNpyHeader(rest);
   const ElementType type = parseDescr(header.descr);
@@ -137,12 +139,10 @@ Value decode(std::string file) {
   return Tensor::copyOf(data, header.shape, *type.dtype, strides).contiguous();
 }
 
-}  // namespace
-
 Value readNpy(const std::string& path) {
   std::string file = readFile(path);
   try {
-    return decode(std::move(file));
+    return decodeNpy(std::move(file));
   } catch (const Error& error) {
     throw Error("cannot read " + path + ": " + error.what());
   }
