@@ -76,10 +76,10 @@ class Archive::Reader {
     if (isZstd(head)) {
       // The scratch file shrinks as the archive grows, so that the weights never exist twice.
       MemoryFile scratch = decompressZip(input, budget);
-      return unpack(*openZip(Input(scratch)), budget);
+      return unpack(*openZip(Input(scratch), budget), budget);
     }
     requireZip(head);
-    return unpack(*openZip(input), budget);
+    return unpack(*openZip(input, budget), budget);
   }
 
  private:

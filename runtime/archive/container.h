@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/archive/files.h"
+#include "runtime/archive/memory_budget.h"
 
 namespace pyplex::archive {
 
@@ -33,7 +34,7 @@ class Container {
 };
 
 /// What `input` views must outlive the result.
-std::unique_ptr<Container> openZip(const Input& input);
+std::unique_ptr<Container> openZip(const Input& input, const MemoryBudget& budget);
 std::unique_ptr<Container> openFolder(const std::string& path);
 
 }  // namespace pyplex::archive

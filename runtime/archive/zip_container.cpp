@@ -73,7 +73,8 @@ void checkStoredSums(const std::vector<Piece>& pieces) {
 
 class ZipContainer final : public Container {
  public:
-  explicit ZipContainer(const Input& input) : input_(input), entries_(reader(0).entries()) {
+  ZipContainer(const Input& input, const MemoryBudget& budget)
+      : input_(input), budget_(budget), entries_(reader(0).entries()) {
     for (const ZipEntry& entry : entries_) members_.push_back({entry.path, entry.size});
   }
 
@@ -97,7 +98,7 @@ class ZipContainer final : public Container {
 
  private:
   ZipReader& reader(std::size_t worker) {
-    if (!readers_[worker]) readers_[worker].emplace(input_);
+    if (!readers_[worker]) readers_[worker].emplace(input_, budget_);
     return *readers_[worker];
   }
 
@@ -176,6 +177,7 @@ class ZipContainer final : public Container {
   }
 
   Input input_;
+  MemoryBudget budget_;
   // One of each for every worker.
   std::array<std::optional<ZipReader>, kMaxWorkers> readers_;
   std::array<std::string, kMaxWorkers> blocks_;
@@ -185,8 +187,8 @@ class ZipContainer final : public Container {
 
 }  // namespace
 
-std::unique_ptr<Container> openZip(const Input& input) {
-  return std::make_unique<ZipContainer>(input);
+std::unique_ptr<Container> openZip(const Input& input, const MemoryBudget& budget) {
+  return std::make_unique<ZipContainer>(input, budget);
 }
 
 }  // namespace pyplex::archive

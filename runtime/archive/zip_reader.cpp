@@ -6,12 +6,19 @@
 #include "runtime/archive/refusal.h"
 
 namespace pyplex::archive {
+namespace {
+
+/// An entry of the directory can be 47 bytes, and takes about 550 in libzip's tables and ours.
+constexpr std::uint64_t kDirectoryGrowth = 12;
+
+}  // namespace
 
 void throwChecksumMismatch(const ZipEntry& entry) {
   throw Refusal("is corrupt: " + inQuotes(entry.path) + " does not match its checksum (CRC-32)");
 }
 
-ZipReader::ZipReader(const Input& input) : input_(input) {
+ZipReader::ZipReader(const Input& input, const MemoryBudget& budget)
+    : input_(input), budget_(budget) {
   ErrorSlot error;
   zip_source_t* source = zip_source_function_create(&callback, this, &error);
   if (!source) throw std::bad_alloc();
@@ -109,6 +116,8 @@ zip_int64_t ZipReader::serve(void* data, zip_uint64_t size, zip_source_cmd_t com
   switch (command) {
     case ZIP_SOURCE_READ: {
       const std::uint64_t count = std::min<std::uint64_t>(size, input_.size() - position_);
+      // Until the file is open, libzip reads the directory, once for each end record that it finds.
+      if (!zip_) budget_.check((directoryBytes_ += count) * kDirectoryGrowth);
       input_.read(position_, static_cast<char*>(data), count);
       position_ += count;
       return static_cast<zip_int64_t>(count);

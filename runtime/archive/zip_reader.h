@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "runtime/archive/files.h"
+#include "runtime/archive/memory_budget.h"
 
 namespace pyplex::archive {
 
@@ -34,7 +35,8 @@ struct ZipEntry {
 /// One thread at a time may use it. Its functions throw Refusal.
 class ZipReader {
  public:
-  explicit ZipReader(const Input& input);
+  /// Reads the directory, as far as `budget` has room for it.
+  ZipReader(const Input& input, const MemoryBudget& budget);
   ZipReader(const ZipReader&) = delete;
   ZipReader& operator=(const ZipReader&) = delete;
 
@@ -66,6 +68,8 @@ class ZipReader {
   [[noreturn]] void fail(zip_error_t* error, const std::string& part) const;
 
   Input input_;
+  MemoryBudget budget_;
+  std::uint64_t directoryBytes_ = 0;
   std::uint64_t position_ = 0;
   ErrorSlot sourceError_;
   /// What reading the input threw, which must not unwind through libzip.

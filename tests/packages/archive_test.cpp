@@ -33,6 +33,22 @@ Archive open(const std::string& name) { return Archive::fromPath(modelPath(name)
   return failsSaying([&] { Archive::fromBytes(bytes, "upload", limits); }, {"upload", cause});
 }
 
+/// Lowers one of the process's limits for as long as it lives.
+class LoweredLimit {
+ public:
+  LoweredLimit(int resource, rlim_t limit) : resource_(resource) {
+    EXPECT_EQ(::getrlimit(resource, &original_), 0);
+    const rlimit low{limit, original_.rlim_max};
+    EXPECT_EQ(::setrlimit(resource, &low), 0);
+  }
+  LoweredLimit(const LoweredLimit&) = delete;
+  ~LoweredLimit() { ::setrlimit(resource_, &original_); }
+
+ private:
+  int resource_;
+  rlimit original_{};
+};
+
 TEST(Archive, EveryFormGivesTheSameAlignedRecords) {
   const auto original = contents(open("mlp.pt"));
   ASSERT_TRUE(original.contains("model/model.pkl"));
@@ -102,8 +118,6 @@ TEST(Archive, ErrorsNameTheFileAndTheCause) {
       {"pipe.pt", "neither a regular file nor a folder"},
       {"photos.zip", "holds no torch.package"},
       {"compiled.pt2", "AOTInductor"},
-      {"escaping.pt", "a path that leaves its folder"},
-      {"absolute.pt", "a path that leaves its folder"},
       {"twice.pt", "'model/model.pkl' twice"},
       {"two_models.pt", "several models"},
       {"big_endian.pt", "big-endian"},
@@ -182,13 +196,41 @@ TEST(Archive, RefusesWhatDoesNotFitInMemory) {
 }
 
 TEST(Archive, ALimitOnFileSizeIsAnErrorAndNotASignal) {
-  rlimit original{};
-  ASSERT_EQ(::getrlimit(RLIMIT_FSIZE, &original), 0);
-  const rlimit low{kMiB, original.rlim_max};
-  ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &low), 0);
-  const auto outcome = failsSaying([] { open("heavy.pt"); }, {"heavy.pt", "ulimit -f"});
-  ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &original), 0);
-  EXPECT_TRUE(outcome);
+  const LoweredLimit limit(RLIMIT_FSIZE, kMiB);
+  EXPECT_TRUE(failsSaying([] { open("heavy.pt"); }, {"heavy.pt", "ulimit -f"}));
+}
+
+// One cap is on the heap and one on memory files, so together they bound the work as well. A reader
+// that reached either would give another cause.
+TEST(Archive, RefusesBombsAndEscapesUnderACapOnMemory) {
+  const std::string crowded = compressed(readFile(modelPath("crowded.pt")));
+  const std::int64_t mapped = std::stoll(readFile("/proc/self/statm")) * ::getpagesize();
+  const LoweredLimit heap(RLIMIT_AS, mapped + 32 * kMiB);
+  const LoweredLimit files(RLIMIT_FSIZE, 32 * kMiB);
+  constexpr archive::Limits kLimits{.allowance = 16 * kMiB};
+
+  const std::pair<const char*, const char*> causes[] = {
+      {"gibibyte.pt", "decompression bomb"},
+      {"hidden_gibibyte.pt", "the size it claims"},
+      {"largest_size.pt", "decompression bomb"},
+      {"sizes_that_wrap.pt", "decompression bomb"},
+      {"absurd_stored.pt", "decompression bomb"},
+      {"absurd_count.pt", "is corrupt"},
+      {"endless.pt.zst", "decompression bomb"},
+      {"absurd_size.pt.zst", "decompression bomb"},
+      // zstd reserves the whole window at once, though it touches only what it fills.
+      {"wide_window.pt.zst", "out of memory"},
+      {"escaping.pt", "a path that leaves its folder"},
+      {"escaping_backslashes.pt", "a path that leaves its folder"},
+      {"escaping_late.pt", "a path that leaves its folder"},
+      {"absolute.pt", "a path that leaves its folder"}};
+  for (const auto& [name, cause] : causes) {
+    const std::string path = modelPath(name);
+    EXPECT_TRUE(failsSaying([&] { Archive::fromPath(path, kLimits); }, {path, cause}));
+  }
+  // Its records are all empty, and it is their directory that is huge.
+  EXPECT_TRUE(refusesBytes(crowded, "decompression bomb", kLimits));
+  EXPECT_EQ(bytesInMemoryFiles(), 0);
 }
 
 TEST(Archive, DecompressingNeverHoldsTheWeightsTwice) {

@@ -7,6 +7,7 @@ import pickle
 import shutil
 import struct
 import zipfile
+import zlib
 
 # Offsets within an entry of a zip file's directory.
 FLAGS, PACKED_SIZE, SIZE, NAME = 8, 20, 24, 46
@@ -49,6 +50,8 @@ def make_damaged_zips(folder):
     flip_a_weight(folder / "deflated.pt", folder / "flipped_deflated.pt")
     rezip("escaping.pt", {"mlp/../../evil.py": b"1"})
     rezip("absolute.pt", {"/etc/evil.py": b"1"})
+    rezip("escaping_backslashes.pt", {"mlp\\..\\..\\evil.py": b"1"})
+    rezip("escaping_late.pt", {"mlp/model/.././..": b"1"})
     rezip("twice.pt", {"mlp/./model/model.pkl": b"1"})
     rezip("two_models.pt", {"other/.data/extern_modules": b"torch"})
     rezip("big_endian.pt", {"mlp/byteorder": b"big"})
@@ -68,6 +71,53 @@ def make_damaged_zips(folder):
     first = next(iter(members))
     set_fields(rezip("overlapping.pt", zeros), first, {SIZE: 1 << 15, PACKED_SIZE: 1 << 15})
     set_fields(rezip("encrypted.pt", zeros), "mlp/zeros", {FLAGS: 1})
+
+
+def zstd_frame(head, blocks, declared_size=None, window_log=17):
+    """`head`, and then `blocks` times 128 KiB of zeros, in 4 bytes each."""
+    header = b"\x28\xb5\x2f\xfd" + bytes([0xC0 if declared_size else 0, window_log - 10 << 3])
+    header += struct.pack("<Q", declared_size) if declared_size else b""
+    raw = (len(head) << 3).to_bytes(3, "little") + head
+    return header + raw + b"\x02\x00\x10\x00" * blocks + b"\x01\x00\x00"
+
+
+def only_a_directory(entries, declared_count):
+    start = b"PK\x03\x04".ljust(30, b"\0")
+    directory = struct.pack("<4s24xH16xc", b"PK\x01\x02", 1, b"a") * entries
+    counts = declared_count, declared_count, len(directory), len(start)
+    end = struct.pack("<4sQ12x4Q", b"PK\x06\x06", 44, *counts)
+    end += struct.pack("<4s4xQI", b"PK\x06\x07", len(start) + len(directory), 1)
+    return start + directory + end + b"PK\x05\x06" + bytes(4) + b"\xff" * 12 + bytes(2)
+
+
+def make_bombs(folder):
+    """Small files that would fill the memory of a reader that believed them."""
+
+    def claiming(name, sizes, data=b"x", method=zipfile.ZIP_DEFLATED):
+        with zipfile.ZipFile(shutil.copy(folder / "deflated.pt", folder / name), "a") as out:
+            for number, size in enumerate(sizes):
+                out.writestr(f"mlp/zeros{number}", data)
+                member = out.infolist()[-1]
+                member.file_size, member.compress_type = size, method
+
+    # After a full flush, a block refers to nothing before it, so it can be repeated.
+    deflater = zlib.compressobj(wbits=-15)
+    mebibyte = deflater.compress(bytes(1 << 20)) + deflater.flush(zlib.Z_FULL_FLUSH)
+    gibibyte = mebibyte * 1024 + deflater.flush()
+    claiming("gibibyte.pt", [1 << 30], gibibyte)
+    claiming("hidden_gibibyte.pt", [1 << 20], gibibyte)
+    claiming("largest_size.pt", [(1 << 64) - 1])
+    claiming("sizes_that_wrap.pt", [1 << 62] * 4)
+    claiming("absurd_stored.pt", [1 << 62], method=zipfile.ZIP_STORED)
+    head = b"PK\x03\x04"
+    for name, data in {
+        "absurd_count.pt": only_a_directory(1, 1 << 40),
+        "crowded.pt": only_a_directory(250_000, 250_000),
+        "endless.pt.zst": zstd_frame(head, 1 << 15),
+        "absurd_size.pt.zst": zstd_frame(head, 1, declared_size=1 << 62),
+        "wide_window.pt.zst": zstd_frame(head, 1 << 15, window_log=31),
+    }.items():
+        (folder / name).write_bytes(data)
 
 
 def make_bad_folders(folder):
@@ -107,4 +157,5 @@ def make(folder):
         out.writestr("compiled/archive_format", b"pt2")
         out.writestr("compiled/data/aotinductor/model/wrapper.so", b"")
     make_damaged_zips(folder)
+    make_bombs(folder)
     make_bad_folders(folder)
