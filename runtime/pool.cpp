@@ -128,17 +128,6 @@ Slot* Pool::take(Slot* wanted, std::size_t preferred, std::optional<Clock::time_
 void Pool::enqueue(Waiter& waiter, Slot* wanted, bool bounded) {
   std::unique_lock lock(mutex_);
   if (closed_) throwShutdown();
-  if (bounded && boundedWaiters_ >= bound_) {
-    // A call that need not wait takes no room in the queue.
-    if (Slot* slot = queue_.empty() ? leaseAny(0) : nullptr) {
-      lock.unlock();
-      waiter.wake(slot);
-      return;
-    }
-    ++totals_.rejected;
-    throw QueueFull("every interpreter is busy, and the queue already holds its " +
-                    std::to_string(bound_) + " calls (maxQueuedCalls)");
-  }
   waiter.wanted_ = wanted;
   waiter.bounded_ = bounded;
   waiter.waited_ = false;
@@ -146,7 +135,23 @@ void Pool::enqueue(Waiter& waiter, Slot* wanted, bool bounded) {
   boundedWaiters_ += bounded ? 1 : 0;
   namedWaiters_ += wanted != nullptr ? 1 : 0;
   waiting_.fetch_add(1);
-  dispatch(std::move(lock), &waiter);
+  Waiter* granted = grant();
+  // A call that need not wait takes no room in the queue, so the bound comes second.
+  const bool isRefused = waiter.position_ && boundedWaiters_ > bound_;
+  if (isRefused) {
+    remove(waiter);
+    ++totals_.rejected;
+  } else if (waiter.position_) {
+    waiter.waited_ = true;
+    waiter.since_ = Clock::now();
+    ++totals_.waits;
+  }
+  lock.unlock();
+  wakeAll(granted);
+  if (isRefused) {
+    throw QueueFull("every interpreter is busy, and the queue already holds its " +
+                    std::to_string(bound_) + " calls (maxQueuedCalls)");
+  }
 }
 
 bool Pool::cancel(Waiter& waiter) noexcept {
@@ -165,7 +170,13 @@ void Pool::remove(Waiter& waiter) noexcept {
   if (waiter.waited_) totals_.waitTime += Clock::now() - waiter.since_;
 }
 
-void Pool::dispatch(std::unique_lock<std::mutex> lock, Waiter* newcomer) noexcept {
+void Pool::dispatch(std::unique_lock<std::mutex> lock) noexcept {
+  Waiter* granted = grant();
+  lock.unlock();
+  wakeAll(granted);
+}
+
+Pool::Waiter* Pool::grant() noexcept {
   Waiter* woken = nullptr;
   Waiter** last = &woken;
   // Once a search fails, a slot that frees meanwhile is left for its releaser's own dispatch,
@@ -194,12 +205,10 @@ void Pool::dispatch(std::unique_lock<std::mutex> lock, Waiter* newcomer) noexcep
     *last = &waiter;
     last = &waiter.nextWoken_;
   }
-  if (newcomer != nullptr && newcomer->position_) {
-    newcomer->waited_ = true;
-    newcomer->since_ = Clock::now();
-    ++totals_.waits;
-  }
-  lock.unlock();
+  return woken;
+}
+
+void Pool::wakeAll(Waiter* woken) noexcept {
   while (woken != nullptr) {
     Waiter* waiter = std::exchange(woken, woken->nextWoken_);
     waiter->wake(waiter->granted_);

@@ -102,7 +102,10 @@ class Pool {
   Slot* leaseAny(std::size_t preferred) const noexcept;
   void remove(Waiter& waiter) noexcept;
   /// Grants what it can, unlocks, and wakes those waiters.
-  void dispatch(std::unique_lock<std::mutex> lock, Waiter* newcomer = nullptr) noexcept;
+  void dispatch(std::unique_lock<std::mutex> lock) noexcept;
+  /// Takes those whose wait is over out of the queue, and returns the first of their list.
+  Waiter* grant() noexcept;
+  static void wakeAll(Waiter* woken) noexcept;
 
   const std::uint32_t capacity_;
   const std::size_t bound_;
