@@ -96,7 +96,8 @@ void Message::writeText(PyplexKind kind, std::string_view text) {
 }
 
 void Message::write(const Value& value, int depth) {
-  if (depth > kPyplexMaxDepth) {
+  // An empty container is a level too, as it is for the bridge on the way back.
+  if (depth >= kPyplexMaxDepth && (value.isList() || value.isTuple() || value.isDict())) {
     throw ConversionError("a value is nested more than " + std::to_string(kPyplexMaxDepth) +
                           " deep");
   }
