@@ -17,10 +17,12 @@ option(PYPLEX_BUILD_SERVER "Give the pyplex command its subcommand serve" ON)
 option(PYPLEX_BUILD_EXAMPLES "Build the examples and the benchmarks" ${pyplex_top_level})
 option(PYPLEX_BUILD_TESTS "Build the tests" ${pyplex_top_level})
 option(PYPLEX_WERROR "Treat warnings as errors" OFF)
+set(PYPLEX_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
 set(PYPLEX_PYTHONS "" CACHE STRING
     "Python executables to build a bridge for. The first is the default at run time")
 
 include(cmake/Targets.cmake)
+include(cmake/Sanitizers.cmake)
 include(third_party/Dependencies.cmake)
 
 add_subdirectory(loader)
@@ -47,3 +49,4 @@ if(PYPLEX_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+include(cmake/UnityBuild.cmake)

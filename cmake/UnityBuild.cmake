@@ -1,0 +1,15 @@
+# With CMAKE_UNITY_BUILD, which scripts/sanitize sets, each target is compiled as one file.
+
+# Keeps files out of that, since another file of their target has the same private name.
+function(pyplex_compile_alone target)
+  if(TARGET ${target})
+    set_source_files_properties(${ARGN} TARGET_DIRECTORY ${target}
+                                PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  endif()
+endfunction()
+
+pyplex_compile_alone(pyplex runtime/package.cpp)
+get_property(bridges GLOBAL PROPERTY PYPLEX_BRIDGES)
+foreach(bridge IN LISTS bridges)
+  pyplex_compile_alone(${bridge} interpreter/host_function.cpp)
+endforeach()
