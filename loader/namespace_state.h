@@ -30,7 +30,8 @@ class NamespaceState {
   void finalize();
   /// See Namespace::release.
   void release(std::function<void()> afterwards) noexcept;
-  /// For a thread that will run no more of the namespace's code.
+  /// For a thread that it has started, once that has run its destructors, and as it ends.
+  void prepareThreadEnd(StartedThread& thread) noexcept;
   void endThread(const StartedThread& thread) noexcept;
 
   /// Stands in for the main program: it has search paths, and no symbols.
@@ -75,6 +76,7 @@ class NamespaceState {
   void unload(const ObjectList& unused);
 
   // release.cpp
+  bool tryToStopThreadPools(const void* ownRoutine) noexcept;
   const char* findReasonToStay() noexcept;
   void unmapEverything() noexcept;
   void traceRelease(const char* what, const char* detail = "") const noexcept;
@@ -84,6 +86,7 @@ class NamespaceState {
   bool finalized_ = false;
   bool unmapped_ = false;
   std::atomic<bool> releasing_{false};
+  std::atomic<bool> poolsStopped_{false};
   std::function<void()> afterRelease_;
 };
 

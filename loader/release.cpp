@@ -17,16 +17,21 @@ namespace {
 using ForkHandlers = std::vector<ExitHandlers::AtFork>;
 
 // The fork handlers of the libraries that the running threads began in, if every one has some.
-// A library that was opened by name may call back into its opener, which has finished.
+// A library that came in by dlopen, as an extension module does, may call back into its opener,
+// which has finished.
 ForkHandlers handlersOfThreadPools(NamespaceState& space) {
-  const std::unique_lock lock(space.loadLock, std::try_to_lock);
-  if (!lock) return {};
+  // Two threads that end together may both be here. One that hangs in a load must not hold us.
+  std::unique_lock lock(space.loadLock, std::defer_lock);
+  for (int turn = 0; !lock.try_lock(); ++turn) {
+    if (turn == 10) return {};
+    usleep(1000);
+  }
   const ForkHandlers others = space.exitHandlers.forkHandlers();
   ForkHandlers found;
   ObjectList seen;
   for (const void* routine : space.tenancy.threadRoutines()) {
     LoadedObject* library = space.index.findByAddress(routine);
-    if (!library || library->openCount > 0) return {};
+    if (!library || library->neededBy.empty()) return {};
     if (std::find(seen.begin(), seen.end(), library) != seen.end()) continue;
     seen.push_back(library);
     const std::size_t before = found.size();
@@ -38,33 +43,46 @@ ForkHandlers handlersOfThreadPools(NamespaceState& space) {
   return found;
 }
 
+}  // namespace
+
 // A thread pool such as OpenBLAS's ends its threads before a fork, and starts them again when it
 // next needs them. Unlike its destructor, that is safe to run in a process that goes on.
-void stopThreadPools(NamespaceState& space) noexcept try {
-  // A thread that has just been joined by its language's own means may need a moment to end.
-  for (int turn = 0; turn < 50 && !space.tenancy.threadRoutines().empty(); ++turn) {
-    const ForkHandlers handlers = handlersOfThreadPools(space);
-    for (auto each = handlers.rbegin(); each != handlers.rend(); ++each) each->prepare();
-    for (const ExitHandlers::AtFork& each : handlers) {
-      if (each.parent) each.parent();
-    }
-    if (!handlers.empty()) return;
-    usleep(1000);
+bool NamespaceState::tryToStopThreadPools(const void* ownRoutine) noexcept try {
+  const ForkHandlers handlers = handlersOfThreadPools(*this);
+  const LoadedObject* own = index.findByAddress(ownRoutine);
+  const auto wouldWaitForUs = [&](const ExitHandlers::AtFork& each) {
+    return own && own->image.extent.contains(reinterpret_cast<std::uintptr_t>(each.prepare));
+  };
+  if (handlers.empty() || std::any_of(handlers.begin(), handlers.end(), wouldWaitForUs)) {
+    return false;
   }
+  if (poolsStopped_.exchange(true)) return true;
+  for (auto each = handlers.rbegin(); each != handlers.rend(); ++each) each->prepare();
+  for (const ExitHandlers::AtFork& each : handlers) {
+    if (each.parent) each.parent();
+  }
+  return true;
 } catch (const std::bad_alloc&) {
-  return;
+  return false;
 }
-
-}  // namespace
 
 void NamespaceState::release(std::function<void()> afterwards) noexcept {
   if (releasing_.exchange(true)) return;
   afterRelease_ = std::move(afterwards);
   if (!heap) tenancy.keepForGood("it has no private heap");
   if (options.installSignalHandlers) tenancy.keepForGood("its signal handlers are installed");
-  if (!tenancy.keptBecause()) stopThreadPools(*this);
+  signals.timers.stop();
+  // A thread that has just been joined by its language's own means may need a moment to end.
+  for (int turn = 0; turn < 50 && !tenancy.keptBecause() && tenancy.hasThreads(); ++turn) {
+    if (!tryToStopThreadPools(nullptr)) usleep(1000);
+  }
   if (tenancy.removeHost()) return unmapEverything();
   traceRelease("keeping its memory until its threads have ended");
+}
+
+void NamespaceState::prepareThreadEnd(StartedThread& thread) noexcept {
+  if (!tenancy.markEnding(thread) || tenancy.keptBecause()) return;
+  tryToStopThreadPools(reinterpret_cast<const void*>(thread.routine));
 }
 
 void NamespaceState::endThread(const StartedThread& thread) noexcept {
@@ -107,6 +125,9 @@ void NamespaceState::unmapEverything() noexcept {
   signals.forget(kEverything);
   globalScope = ObjectList();
   uniqueSymbols = UniqueSymbols();
+  for (const auto& object : objects) {
+    if (object->mapped && object->image.tls) object->image.tls->postponeClosing();
+  }
   objects.resize(1);
   overrideThunks.clear();
   retainingCalls.clear();

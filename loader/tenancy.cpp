@@ -19,11 +19,22 @@ bool Tenancy::removeThread(const StartedThread& thread) noexcept {
   return hostHasLeft_ && threads_.empty();
 }
 
+bool Tenancy::hasThreads() const noexcept {
+  const std::lock_guard lock(mutex_);
+  return !threads_.empty();
+}
+
+bool Tenancy::markEnding(StartedThread& thread) noexcept {
+  const std::lock_guard lock(mutex_);
+  thread.ending = true;
+  return hostHasLeft_;
+}
+
 std::vector<const void*> Tenancy::threadRoutines() const {
   std::vector<const void*> routines;
   const std::lock_guard lock(mutex_);
   for (const StartedThread& thread : threads_) {
-    routines.push_back(reinterpret_cast<const void*>(thread.routine));
+    if (!thread.ending) routines.push_back(reinterpret_cast<const void*>(thread.routine));
   }
   return routines;
 }

@@ -18,6 +18,8 @@ struct StartedThread {
   NamespaceState* space;
   void* (*routine)(void*);
   void* argument;
+  /// It has run the last of the namespace's code that it will.
+  bool ending = false;
 };
 
 /// Any thread may call it.
@@ -36,7 +38,10 @@ class Tenancy {
   bool removeHost() noexcept;
   bool removeThread(const StartedThread& thread) noexcept;
 
-  /// Where each running thread began. Throws std::bad_alloc.
+  bool hasThreads() const noexcept;
+  /// Returns whether the host has left.
+  bool markEnding(StartedThread& thread) noexcept;
+  /// Where each thread began that is not ending. Throws std::bad_alloc.
   std::vector<const void*> threadRoutines() const;
 
  private:

@@ -120,6 +120,7 @@ void Instance::interrupt(PyplexInterruptTarget& target) {
 }
 
 void Instance::discard(PyplexGarbage garbage) noexcept {
+  if (core_->home().wasLeft()) return;
   try {
     const std::lock_guard lock(mutex_);
     if (finalizing_) return;

@@ -28,13 +28,27 @@ HostFunction logForwarder(Instance& instance) {
   };
 }
 
+/// Ending a loan runs the host's code, which may be gone once the manager is. Then they leak.
+std::function<void()> loanCaller(std::weak_ptr<Core> weak, std::shared_ptr<Loans> loans) {
+  return [weak = std::move(weak), loans = std::move(loans)] {
+    const std::shared_ptr<Core> core = weak.lock();
+    if (!core) return;
+    try {
+      const Core::HostCall running(*core);
+      loans->callIn();
+    } catch (const std::exception&) {
+      return;
+    }
+  };
+}
+
 }  // namespace
 
 Instance::Instance(std::shared_ptr<Core> core, Slot& slot)
     : core_(std::move(core)),
       slot_(slot),
       settings_(static_cast<int>(core_->options().computeThreads)),
-      callInLoans_([loans = loans_] { loans->callIn(); }) {
+      callInLoans_(loanCaller(core_, loans_)) {
   garbage_.reserve(64);
 }
 
@@ -149,6 +163,7 @@ void Instance::finish() noexcept {
     bridge_->finalize();
   }
   stackSource_.detach();
+  loans_->dropOwnResults();
   releaseMemory();
   const std::lock_guard lock(mutex_);
   finished_.store(true, std::memory_order_release);

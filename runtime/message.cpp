@@ -123,8 +123,9 @@ void Message::write(const Value& value, int depth) {
     case Value::Kind::Tensor: {
       const Tensor tensor = value.toTensor();
       PyplexNode& node = append(PyplexKind::Tensor);
-      node.tensor = lendTensor(
-          tensors_.emplace_back(torchCanView(tensor) ? tensor : tensor.clone()), loans());
+      node.tensor =
+          lendTensor(tensors_.emplace_back(torchCanView(tensor) ? tensor : tensor.clone()), loans(),
+                     receiver_);
       break;
     }
     case Value::Kind::List:
@@ -213,7 +214,8 @@ Value readValue(Instance& sender, PyplexNode*& cursor, Message* arguments) {
               arguments != nullptr ? arguments->findTensor(tensor.data) : nullptr) {
         return viewDLPack(tensor, Access::owner(*argument));
       }
-      auto owner = takeReference(sender, PyplexGarbageKind::Tensor, node.tensor);
+      std::shared_ptr<void> owner(takeReference(sender, PyplexGarbageKind::Tensor, node.tensor),
+                                  &sender);
       return viewDLPack(std::exchange(node.tensor, nullptr)->dl_tensor, std::move(owner));
     }
     case PyplexKind::List:

@@ -4,6 +4,7 @@
 
 #include <pyplex/errors.h>
 
+#include "runtime/access.h"
 #include "runtime/dtype_table.h"
 #include "runtime/loans.h"
 
@@ -16,7 +17,8 @@ struct Exported {
 };
 
 struct Lent final : detail::Loan, Exported {
-  Lent(const Tensor& lent, detail::Loans& loans) : Loan(loans), Exported{{}, lent} {}
+  Lent(Tensor lent, detail::Loans& loans, std::shared_ptr<void> ownResult = nullptr)
+      : Loan(loans, std::move(ownResult)), Exported{{}, std::move(lent)} {}
 };
 
 template <typename Holder>
@@ -61,8 +63,12 @@ Tensor Tensor::fromDLPack(DLManagedTensor* managed) {
 
 DLManagedTensor* Tensor::toDLPack() const { return exportAs(new Exported{{}, *this}); }
 
-DLManagedTensor* detail::lendTensor(const Tensor& tensor, Loans& loans) {
-  return exportAs(new Lent(tensor, loans));
+DLManagedTensor* detail::lendTensor(const Tensor& tensor, Loans& loans, const Instance& borrower) {
+  const std::shared_ptr<void>& owner = Access::owner(tensor);
+  if (owner.get() != &borrower) return exportAs(new Lent(tensor, loans));
+  const Tensor view = Tensor::wrap(tensor.data(), tensor.shape(), tensor.dtype(), nullptr,
+                                   tensor.strides(), tensor.device());
+  return exportAs(new Lent(view, loans, owner));
 }
 
 }  // namespace pyplex

@@ -4,6 +4,7 @@
 // its behalf, such as those of stdio, are not covered. The same goes for SIGXFSZ and EFBIG, at the
 // limit on the size of a file.
 
+#include <fcntl.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
@@ -73,6 +74,19 @@ OverrideTable brokenPipeOverrides() {
       withCaller<writeQuietly<pwrite, int, const void*, std::size_t, off_t>>("pwrite64"),
       withCaller<writeQuietly<ftruncate, int, off_t>>("ftruncate"),
       withCaller<writeQuietly<ftruncate, int, off_t>>("ftruncate64"),
+      withCaller<writeQuietly<truncate, const char*, off_t>>("truncate"),
+      withCaller<writeQuietly<truncate, const char*, off_t>>("truncate64"),
+      withCaller<writeQuietly<posix_fallocate, int, off_t, off_t>>("posix_fallocate"),
+      withCaller<writeQuietly<posix_fallocate, int, off_t, off_t>>("posix_fallocate64"),
+      withCaller<writeQuietly<fallocate, int, int, off_t, off_t>>("fallocate"),
+      withCaller<writeQuietly<fallocate, int, int, off_t, off_t>>("fallocate64"),
+      withCaller<writeQuietly<pwritev, int, const iovec*, int, off_t>>("pwritev"),
+      withCaller<writeQuietly<pwritev, int, const iovec*, int, off_t>>("pwritev64"),
+      withCaller<writeQuietly<pwritev2, int, const iovec*, int, off_t, int>>("pwritev2"),
+      withCaller<writeQuietly<pwritev2, int, const iovec*, int, off_t, int>>("pwritev64v2"),
+      withCaller<writeQuietly<splice, int, loff_t*, int, loff_t*, std::size_t, unsigned>>("splice"),
+      withCaller<writeQuietly<copy_file_range, int, loff_t*, int, loff_t*, std::size_t, unsigned>>(
+          "copy_file_range"),
       withCaller<writeQuietly<sendfile, int, int, off_t*, std::size_t>>("sendfile"),
       withCaller<writeQuietly<sendfile, int, int, off_t*, std::size_t>>("sendfile64"),
   };

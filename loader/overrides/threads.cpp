@@ -17,7 +17,7 @@ namespace {
 
 // Not noexcept: pthread_exit may unwind through it.
 void* runThread(void* context) {
-  const auto& thread = *static_cast<StartedThread*>(context);
+  auto& thread = *static_cast<StartedThread*>(context);
   try {
     currentThread().started = &thread;
   } catch (const std::bad_alloc&) {

@@ -118,6 +118,11 @@ std::map<std::uint64_t, std::intptr_t> TlsModule::makeStatic(
   return places;
 }
 
+void TlsModule::postponeClosing() noexcept {
+  if (staticBlock_) staticBlock_->postponeClosing();
+  if (staticVariables_) staticVariables_->postponeClosing();
+}
+
 void* TlsModule::createBlock(std::size_t number) {
   ThreadState& thread = currentThread();
   if (number >= thread.blocks.size()) {

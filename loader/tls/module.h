@@ -42,6 +42,9 @@ class TlsModule {
   /// module to their distances from the thread pointer.
   std::map<std::uint64_t, std::intptr_t> makeStatic(std::span<const TlsVariable> variables);
 
+  /// See StaticBlock::postponeClosing.
+  void postponeClosing() noexcept;
+
   /// Gives the calling thread its block.
   static void* createBlock(std::size_t number);
 

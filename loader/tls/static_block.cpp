@@ -86,15 +86,14 @@ std::string generate(const TlsTemplate& contents, const std::string& library,
 
 // glibc takes a path that it has seen before for the same library, and descriptor numbers repeat.
 // So each path spells a serial number, in components that change nothing.
-std::string uniquePath(const Descriptor& file) {
-  static std::atomic<std::uint64_t> serial{1};
+std::string uniquePath(const Descriptor& file, std::uint64_t serial) {
   // Not "self": a debugger opens the path too, and would find a pipe of its own there and hang.
   char process[32] = {};
   if (readlink("/proc/self", process, sizeof process - 1) < 0) {
     throwSystemError("it uses initial-exec TLS, which needs /proc");
   }
   std::string path = concat("/proc/", process, "/fd/");
-  for (auto bits = serial.fetch_add(1, std::memory_order_relaxed); bits != 0; bits >>= 1) {
+  for (auto bits = serial; bits != 0; bits >>= 1) {
     path += bits & 1 ? "./" : "/";
   }
   return path + std::to_string(file.get());
@@ -112,15 +111,37 @@ StaticBlock StaticBlock::locate(const std::string& library, const std::string& s
   return StaticBlock(generate({}, library, symbol));
 }
 
+void StaticBlock::postponeClosing() noexcept {
+  auto& postponed = immortal<std::list<Opened>>();  // the constructor has made it
+  const std::lock_guard lock(processMutex());
+  postponed.splice(postponed.end(), library_);
+}
+
+void StaticBlock::closePostponed() {
+  auto& postponed = immortal<std::list<Opened>>();
+  std::list<Opened> due;
+  {
+    const std::lock_guard lock(processMutex());
+    due.swap(postponed);
+  }
+  // glibc takes room back only from the end.
+  due.sort([](const Opened& a, const Opened& b) { return a.serial < b.serial; });
+  while (!due.empty()) due.pop_back();
+}
+
 StaticBlock::StaticBlock(const std::string& contents) {
+  closePostponed();
+  static std::atomic<std::uint64_t> count{0};
+  auto& [serial, handle] = library_.front();
+  serial = count.fetch_add(1, std::memory_order_relaxed) + 1;
   const Descriptor file(memfd_create("pyplex-static-tls", MFD_CLOEXEC));
   if (!file || write(file.get(), contents.data(), contents.size()) != std::ssize(contents)) {
     throwSystemError("cannot create a stub for its initial-exec TLS");
   }
-  const std::string path = uniquePath(file);
-  handle_.reset(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
+  const std::string path = uniquePath(file, serial);
+  handle.reset(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
   link_map* map = nullptr;
-  if (!handle_ || dlinfo(handle_.get(), RTLD_DI_LINKMAP, &map) != 0) {
+  if (!handle || dlinfo(handle.get(), RTLD_DI_LINKMAP, &map) != 0) {
     std::string_view reason = dlerror();
     if (reason.starts_with(path + ": ")) reason.remove_prefix(path.size() + 2);
     throwFileError(concat("it uses initial-exec TLS, which glibc cannot provide (", reason,

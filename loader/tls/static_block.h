@@ -4,6 +4,7 @@
 // there.
 #pragma once
 
+#include <list>
 #include <memory>
 #include <string>
 
@@ -28,13 +29,23 @@ class StaticBlock {
   /// From the thread pointer to the block or the variable.
   std::intptr_t offset() const { return offset_; }
 
+  /// Leaves the library for the next factory to close. Closing takes glibc's load lock, whose
+  /// holder may be waiting for this thread, as a plug-in's destructor waits for its interpreters.
+  void postponeClosing() noexcept;
+
  private:
   struct Closer {
     void operator()(void* handle) const;
   };
+  struct Opened {
+    std::uint64_t serial;
+    std::unique_ptr<void, Closer> handle;
+  };
+  static void closePostponed();
   explicit StaticBlock(const std::string& file);
 
-  std::unique_ptr<void, Closer> handle_;
+  /// One item, which can move to another list without an allocation.
+  std::list<Opened> library_ = std::list<Opened>(1);
   std::intptr_t offset_;
 };
 

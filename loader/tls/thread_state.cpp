@@ -25,6 +25,7 @@ void onThreadExit(void* value) {
     runThreadDestructors(nullptr);
     runKeyDestructors(*state);
   } while (!state->destructors.empty());
+  if (state->started && !state->exiting) state->started->space->prepareThreadEnd(*state->started);
   if (!std::exchange(state->exiting, true) && pthread_setspecific(threadKey(), state) == 0) return;
   returnThreadCache();
   const StartedThread* started = state->started;

@@ -43,7 +43,7 @@ struct ThreadState {
   std::vector<Destructor> destructors;
 
   /// Null for a thread that no namespace has started.
-  const StartedThread* started = nullptr;
+  StartedThread* started = nullptr;
 
   std::string dlError;
   bool dlErrorPending = false;

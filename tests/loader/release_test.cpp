@@ -65,8 +65,29 @@ TEST(Release, WaitsForTheLastThreadHoweverItEnds) {
 
 TEST(Release, StopsAThreadPoolThatStopsForAFork) {
   Tenant tenant(withPrivateHeap(), "landlord");
+  tenant.space.load(fixture("tenant"));  // as threadpoolctl opens the libraries that it finds
   tenant.library.symbol<void()>("startPool")();
   EXPECT_TRUE(tenant.release());
+}
+
+TEST(Release, StopsThePoolOnceTheOtherThreadsHaveEnded) {
+  Tenant tenant(withPrivateHeap(), "landlord");
+  tenant.library.symbol<void()>("startPool")();
+  const int wakeUp = tenant.space.load(fixture("giver")).symbol<int(int)>("startThread")(0);
+  EXPECT_FALSE(tenant.release());
+  ASSERT_EQ(write(wakeUp, "", 1), 1);
+  EXPECT_EQ(tenant.done.wait_for(std::chrono::minutes(1)), std::future_status::ready);
+  close(wakeUp);
+}
+
+TEST(Release, GivesStaticTlsBackToGlibc) {
+  NamespaceOptions options = defaultOptions();
+  options.privateHeap = true;
+  for (int i = 0; i < 200; ++i) {
+    Namespace space(options);
+    space.load(fixture("mixed_tls"));
+    space.release();
+  }
 }
 
 TEST(Release, HostThreadsOutliveItWithoutRunningItsDestructors) {

@@ -11,6 +11,10 @@
 namespace pyplex::testing {
 namespace {
 
+constexpr const char* kLeak = R"(
+import ctypes
+def leak(x): ctypes.pythonapi.Py_IncRef(ctypes.py_object(x)))";
+
 std::int64_t countLines(const char* file, const std::string& part) {
   std::int64_t count = 0;
   std::ifstream lines(file);
@@ -121,12 +125,30 @@ TEST_F(Release, GivesBackWhatPythonHasLeaked) {
   {
     const InterpreterManager manager(optionsFor(1));
     const InterpreterSession session = manager.acquire();
-    session.exec("import ctypes\ndef leak(x): ctypes.pythonapi.Py_IncRef(ctypes.py_object(x))");
+    session.exec(kLeak);
     const Obj leak = session.eval("leak");
     leak({Tensor::wrap(data.get(), {1}, DType::Float32, data)});
+    leak({session.global("torch", "ones")({1}).toValue()});  // its own result, passed back in
     leak({session.fromFunction([data](const Args&, const Kwargs&) { return Value(); })});
   }
-  EXPECT_TRUE(eventually([&] { return data.use_count() == 1; }));
+  EXPECT_EQ(data.use_count(), 1);
+  EXPECT_TRUE(allReleased());
+}
+
+TEST_F(Release, RunsNoneOfTheHostsCodeOnceTheManagerHasGone) {
+  const auto captured = std::make_shared<int>();
+  std::optional<Tensor> tensor;
+  {
+    const InterpreterManager manager(optionsFor(1));
+    const InterpreterSession session = manager.acquire();
+    session.exec(kLeak);
+    session.eval("leak")(
+        {session.fromFunction([captured](const Args&, const Kwargs&) { return Value(); })});
+    tensor = session.global("numpy", "ones")({1}).toValue().toTensor();
+  }
+  tensor.reset();
+  EXPECT_TRUE(eventually([&] { return allReleased(); }));
+  EXPECT_EQ(captured.use_count(), 2);
 }
 
 TEST_F(Release, ReplacedInterpretersGoWhileOthersServe) {

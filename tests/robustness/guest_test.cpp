@@ -213,7 +213,9 @@ os.lseek(file, 1 << 40, os.SEEK_SET)
 resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 39, 1 << 39))
 )");
     for (const char* code :
-         {"os.write(file, b'x')", "os.pwrite(file, b'x', 1 << 40)", "os.truncate(file, 1 << 40)"}) {
+         {"os.write(file, b'x')", "os.pwrite(file, b'x', 1 << 40)", "os.truncate(file, 1 << 40)",
+          "os.truncate(f'/proc/self/fd/{file}', 1 << 40)", "os.pwritev(file, [b'x'], 1 << 40)",
+          "os.posix_fallocate(file, 1 << 40, 1)"}) {
       EXPECT_ERROR(PythonError, "File too large", session.exec(code));
     }
   }));
