@@ -30,6 +30,7 @@ class NamespaceState {
   void finalize();
   /// See Namespace::release.
   void release(std::function<void()> afterwards) noexcept;
+  bool isReleasing() const noexcept { return releasing_.load(); }
   /// For a thread that it has started, once that has run its destructors, and as it ends.
   void prepareThreadEnd(StartedThread& thread) noexcept;
   void endThread(const StartedThread& thread) noexcept;

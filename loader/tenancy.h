@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <csetjmp>
 #include <list>
 #include <mutex>
 #include <optional>
@@ -20,6 +21,8 @@ struct StartedThread {
   void* argument;
   /// It has run the last of the namespace's code that it will.
   bool ending = false;
+  /// Ends the thread from inside the namespace's code, which the host cannot unwind.
+  std::jmp_buf wayOut{};
 };
 
 /// Any thread may call it.

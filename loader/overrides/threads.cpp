@@ -23,7 +23,23 @@ void* runThread(void* context) {
   } catch (const std::bad_alloc&) {
     thread.space->tenancy.keepForGood("the end of a thread cannot be seen");
   }
+  if (setjmp(thread.wayOut) != 0) return nullptr;
   return thread.routine(thread.argument);
+}
+
+// CPython parks a daemon thread here for good once it has finalised, which would keep the memory.
+// So a release ends such a thread, with none of its code run. A guest has no signal to wait for.
+int pauseThread(NamespaceState& space) {
+  ThreadState* state = pyplexThread.state;
+  if (!state || !state->started || state->started->space != &space || !space.signals.isGuest()) {
+    return pause();
+  }
+  while (!space.isReleasing()) {
+    if (usleep(20'000) != 0) return -1;
+  }
+  state->destructors.clear();
+  state->keyValues.clear();
+  longjmp(state->started->wayOut, 1);
 }
 
 int createThread(NamespaceState& space, pthread_t* result, const pthread_attr_t* attributes,
@@ -94,6 +110,7 @@ OverrideTable threadOverrides() {
   return {
       plain("__tls_get_addr", pyplexTlsGetAddr),
       withCaller<createThread>("pthread_create"),
+      withCaller<pauseThread>("pause"),
       withCaller<atThreadExit>("__cxa_thread_atexit_impl"),
       withCaller<createKey>("pthread_key_create"),
       withCaller<createKey>("__pthread_key_create"),

@@ -120,6 +120,19 @@ assert libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.fgetc, str
   EXPECT_TRUE(eventually([&] { return allReleased(); }));
 }
 
+TEST_F(Release, EndsDaemonThreadsAsTheyWake) {
+  const std::int64_t threads = countEntries("/proc/self/task");
+  InterpreterManager(optionsFor(1)).acquire().exec(R"(
+import threading, time
+def repeat(pause):
+    while True:
+        time.sleep(pause)
+for pause in 0, 0.01, 0.5:
+    threading.Thread(target=repeat, args=[pause], daemon=True).start())");
+  EXPECT_TRUE(eventually([&] { return allReleased(); }));
+  EXPECT_TRUE(eventually([&] { return countEntries("/proc/self/task") <= threads; }));
+}
+
 TEST_F(Release, GivesBackWhatPythonHasLeaked) {
   auto data = std::make_shared<float>();
   {
