@@ -23,7 +23,9 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 function(pyplex_target target)
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_compile_options(
-    ${target} PRIVATE "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow>"
+    ${target} PRIVATE "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra>"
+                      # In a unity build, one file's names shadow another's.
+                      "$<$<AND:$<COMPILE_LANGUAGE:C,CXX>,$<NOT:$<BOOL:${CMAKE_UNITY_BUILD}>>>:-Wshadow>"
                       "$<$<COMPILE_LANGUAGE:C,CXX,ASM>:${PYPLEX_ARCHITECTURE_FLAGS}>"
                       "$<$<BOOL:${PYPLEX_WERROR}>:-Werror>")
   set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden

@@ -1,4 +1,5 @@
-# With CMAKE_UNITY_BUILD, which scripts/sanitize sets, each target is compiled as one file.
+# With CMAKE_UNITY_BUILD, each target is compiled as one file. scripts/sanitize and scripts/aarch64
+# set it, since it takes less than half the time.
 
 # Keeps files out of that, since another file of their target has the same private name.
 function(pyplex_compile_alone target)
