@@ -7,8 +7,6 @@ if(PYPLEX_SANITIZE)
   list(APPEND flags -fno-sanitize=vptr)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${flags}>")
   add_link_options(-fsanitize=${PYPLEX_SANITIZE})
-  # Clang calls a function for an atomic access to a struct that is less aligned than it is long.
-  link_libraries(atomic)
   # ASan misses an index that leaves a span or a string_view but stays within the allocation.
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
 endif()

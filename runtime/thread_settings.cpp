@@ -57,7 +57,7 @@ void leaveAffinityAlone(const loader::Library& library) {
 thread_local ThreadSettings::Scope* ThreadSettings::Scope::innermost = nullptr;
 
 ThreadSettings::ThreadSettings(int computeThreads) noexcept
-    : computeThreads_(computeThreads), floatMode_(defaultMode()) {
+    : computeThreads_(computeThreads), floatMode_(AlignedMode{defaultMode()}) {
   hostOwnsLlvmOpenMp();
 }
 
@@ -87,7 +87,7 @@ ThreadSettings::Scope::Scope(ThreadSettings& settings) noexcept
     : settings_(settings),
       outer_(innermost),
       ownMode_(currentMode()),
-      appliedMode_(settings.floatMode_.load(std::memory_order_relaxed)),
+      appliedMode_(settings.floatMode_.load(std::memory_order_relaxed).mode),
       appliedCount_(settings.computeThreads()) {
   innermost = this;
   if (differ(ownMode_, appliedMode_)) fesetmode(&appliedMode_);
@@ -111,7 +111,7 @@ ThreadSettings::Scope::~Scope() {
     if (count != ownCounts_[i]) runtime.setThreads(ownCounts_[i]);
   }
   const femode_t mode = currentMode();
-  if (differ(mode, appliedMode_)) settings_.floatMode_.store(mode, std::memory_order_relaxed);
+  if (differ(mode, appliedMode_)) settings_.floatMode_.store({mode}, std::memory_order_relaxed);
   if (differ(mode, ownMode_)) fesetmode(&ownMode_);
   innermost = outer_;
 }

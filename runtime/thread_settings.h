@@ -50,13 +50,17 @@ class ThreadSettings {
   int computeThreads() const noexcept { return computeThreads_.load(std::memory_order_relaxed); }
 
  private:
+  /// Clang needs libatomic for a type that is less aligned than it is long.
+  struct alignas(8) AlignedMode {
+    femode_t mode;
+  };
   struct OpenMp {
     int (*getThreads)();
     void (*setThreads)(int);
   };
 
   std::atomic<int> computeThreads_;
-  alignas(8) std::atomic<femode_t> floatMode_;
+  std::atomic<AlignedMode> floatMode_;
   std::mutex mutex_;
   std::array<OpenMp, kMaxRuntimes> runtimes_{};
   std::atomic<std::size_t> runtimeCount_{0};
