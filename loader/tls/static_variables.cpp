@@ -6,28 +6,6 @@
 #include "loader/errors.h"
 
 namespace pyplex::loader::detail {
-namespace {
-
-/// Empty if the table does not lie within the file.
-template <typename T>
-std::span<const T> tableIn(Bytes file, std::uint64_t offset, std::uint64_t count) {
-  const bool fits = offset <= file.size() && count <= (file.size() - offset) / sizeof(T);
-  if (!fits || offset % alignof(T) != 0) return {};
-  return {reinterpret_cast<const T*>(file.data() + offset), count};
-}
-
-/// The full symbol table is not in any segment. It is empty in a stripped file.
-std::span<const Elf64_Sym> fullSymbolTable(Bytes file) {
-  for (const Elf64_Ehdr& header : tableIn<Elf64_Ehdr>(file, 0, 1)) {
-    for (const Elf64_Shdr& section : tableIn<Elf64_Shdr>(file, header.e_shoff, header.e_shnum)) {
-      if (section.sh_type != SHT_SYMTAB) continue;
-      return tableIn<Elf64_Sym>(file, section.sh_offset, section.sh_size / sizeof(Elf64_Sym));
-    }
-  }
-  return {};
-}
-
-}  // namespace
 
 std::vector<TlsVariable> findSeparableVariables(const LoadedObject& object,
                                                 const TlsAccesses& accesses) {
@@ -38,7 +16,7 @@ std::vector<TlsVariable> findSeparableVariables(const LoadedObject& object,
   const Mapping contents = Mapping::ofFile(file);
 
   std::map<std::uint64_t, std::uint64_t> sizes;
-  for (const Elf64_Sym& symbol : fullSymbolTable(contents.bytes())) {
+  for (const Elf64_Sym& symbol : findFullSymbolTable(contents.bytes())) {
     const bool isVariable = ELF64_ST_TYPE(symbol.st_info) == STT_TLS && symbol.st_size != 0;
     if (!isVariable || symbol.st_shndx == SHN_UNDEF) continue;
     const bool isStatic = accesses.initialExec.contains(symbol.st_value);
