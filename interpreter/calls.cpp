@@ -53,7 +53,7 @@ class Interruptible {
 // How many of this interpreter's forks lie between the host's process and this one.
 int forkDepth = 0;
 
-[[gnu::constructor]] void countForks() {
+[[gnu::constructor]] void countForks(int, char**, char**) {
   pthread_atfork(nullptr, nullptr, [] { ++forkDepth; });
 }
 

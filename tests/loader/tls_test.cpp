@@ -14,12 +14,20 @@ thread_local void (*onSetSpecific)() = nullptr;
 }  // namespace
 
 // A thread's first TLS access calls this on its slow path, which lets a test run code there.
+// ThreadSanitizer calls it too, before it has set the thread up.
+#if __has_cpp_attribute(clang::disable_sanitizer_instrumentation)
+extern "C" [[clang::disable_sanitizer_instrumentation]] int pthread_setspecific(
+    pthread_key_t, const void*) noexcept;
+#endif
 extern "C" [[gnu::visibility("default")]] int pthread_setspecific(pthread_key_t key,
                                                                   const void* value) noexcept {
   const auto real =
       reinterpret_cast<decltype(&pthread_setspecific)>(dlsym(RTLD_NEXT, "pthread_setspecific"));
   const int result = real(key, value);
-  if (const auto hook = std::exchange(onSetSpecific, nullptr)) hook();
+  if (const auto hook = onSetSpecific) {
+    onSetSpecific = nullptr;
+    hook();
+  }
   return result;
 }
 
