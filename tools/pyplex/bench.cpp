@@ -17,7 +17,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 using Seconds = std::chrono::duration<double>;
 
-constexpr const char* kDetails =
+constexpr const char* kBenchDetails =
     R"(Each caller is a C++ thread that calls again as soon as its last call returns.
 Starting, loading and one warm-up call on each interpreter come before the timing.
 
@@ -80,7 +80,7 @@ std::string asText(const Json& report) {
 class BenchCommand final : public Command {
  public:
   void declare(Syntax& syntax) override {
-    syntax.describe("bench", "Measure a model's throughput, latency and memory", kDetails);
+    syntax.describe("bench", "Measure a model's throughput, latency and memory", kBenchDetails);
     model_.declare(syntax);
     declarePool(syntax, options_);
     syntax.option({"--callers", "N", "How many threads call (default: one for each interpreter)"},

@@ -10,7 +10,7 @@
 namespace pyplex::tools {
 namespace {
 
-constexpr const char* kDetails =
+constexpr const char* kDoctorDetails =
     R"(It starts two interpreters with torch, and reports on the CPU, the GPUs, Python, torch, their
 libraries and the system's limits. The exit status is 1 if it finds an error, and 0 for warnings.
 
@@ -31,7 +31,8 @@ Value asValue(const Report& report) {
 class DoctorCommand final : public Command {
  public:
   void declare(Syntax& syntax) override {
-    syntax.describe("doctor", "Check this machine and a Python, and say what to fix", kDetails);
+    syntax.describe("doctor", "Check this machine and a Python, and say what to fix",
+                    kDoctorDetails);
     declarePython(syntax, options_);
     syntax.option({"-n,--interpreters", "N", "How many must fit (default: one for each core)"},
                   wanted_);

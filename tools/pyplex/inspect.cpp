@@ -14,7 +14,7 @@
 namespace pyplex::tools {
 namespace {
 
-constexpr const char* kDetails =
+constexpr const char* kInspectDetails =
     R"(It checks the file as loading would, but runs none of its code, reads none of its pickles, and
 imports none of the modules that it names.
 
@@ -49,7 +49,7 @@ Value toValue(const std::vector<std::string>& names) {
 class InspectCommand final : public Command {
  public:
   void declare(Syntax& syntax) override {
-    syntax.describe("inspect", "List what a model file holds, without running it", kDetails);
+    syntax.describe("inspect", "List what a model file holds, without running it", kInspectDetails);
     syntax.positional("MODEL", "A torch.package, a TorchScript file or a .pt2 export", path_);
     declarePython(syntax, options_);
     syntax.flag("--all", "List every file, and not only the largest", all_);

@@ -7,7 +7,7 @@
 namespace pyplex::tools {
 namespace {
 
-constexpr const char* kDetails = R"(The program, as for python itself:
+constexpr const char* kPythonDetails = R"(The program, as for python itself:
   -c CODE      Statements
   -m MODULE    A module
   FILE         A script, a folder or zip file with a __main__.py, or - for standard input
@@ -23,7 +23,7 @@ Example:
 class PythonCommand final : public Command {
  public:
   void declare(Syntax& syntax) override {
-    syntax.describe("python", "Run a Python program in every interpreter at once", kDetails);
+    syntax.describe("python", "Run a Python program in every interpreter at once", kPythonDetails);
     declarePool(syntax, options_);
     syntax.flag("-u", "Do not buffer standard output", unbuffered_);
     syntax.rest("[-c CODE | -m MODULE | FILE] [ARGS]", words_);

@@ -9,7 +9,7 @@
 namespace pyplex::tools {
 namespace {
 
-constexpr const char* kDetails =
+constexpr const char* kRunDetails =
     R"(Without --output, the result is printed. A failure writes no file.
 The model runs as it was saved, with gradients off. Loading it runs its code.
 
@@ -20,7 +20,7 @@ Examples:
 class RunCommand final : public Command {
  public:
   void declare(Syntax& syntax) override {
-    syntax.describe("run", "Call a model once, on .npy files", kDetails);
+    syntax.describe("run", "Call a model once, on .npy files", kRunDetails);
     model_.declare(syntax);
     syntax.option({"-o,--output", "[NAME=]FILE",
                    "A .npy file for the next output or the one named, or a .npz file for all"},
