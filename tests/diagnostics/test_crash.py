@@ -61,7 +61,8 @@ def test_a_call_through_a_null_pointer_still_shows_the_caller(crash):
 
 
 def test_works_with_the_heap_corrupt_and_locked(crash):
-    report = crash("faults.corruptHeap()", by=signal.SIGABRT)
+    hosts_heap = os.environ | {"PYPLEX_PRIVATE_HEAP": "0"}
+    report = crash("faults.corruptHeap()", by=signal.SIGABRT, env=hosts_heap)
     assert PYTHON_STACK in report
     assert {"abort", "corruptHeap", "main"} <= {f.removeprefix("__GI_") for f in functions(report)}
 
