@@ -21,12 +21,15 @@ def build():
     compilers = TOOLCHAIN / "bin/x86_64-conda-linux-gnu"
     # Unlike RUNPATH, a program's RPATH also serves the libraries that it loads.
     link = f"-Wl,--dynamic-linker={GLIBC}/ld-linux-x86-64.so.2,--disable-new-dtags"
+    # The linker would look for the -rpath folders inside the sysroot.
+    link += f",-rpath-link={TOOLCHAIN}/lib"
     options = {
         "CMAKE_C_COMPILER": f"{compilers}-gcc",
         "CMAKE_CXX_COMPILER": f"{compilers}-g++",
         "CMAKE_PREFIX_PATH": TOOLCHAIN,
         "CMAKE_EXE_LINKER_FLAGS": f"{link},-rpath={GLIBC},-rpath={TOOLCHAIN}/lib",
         "PYPLEX_BUILD_SERVER": "OFF",  # This toolchain lacks its libraries.
+        "PYPLEX_FIXTURE_CLANG": "OFF",  # It would link against this machine's glibc.
         "PYPLEX_PYTHONS": sys.executable,
         "PYPLEX_PYBIND11_INCLUDE_DIR": CACHE
         / "toolchain/lib/python3.13/site-packages/pybind11/include",
@@ -41,7 +44,9 @@ def build():
     return folder
 
 
-def test_the_loader(build):
+def test_the_loader(build, monkeypatch):
+    # This machine's own libstdc++ and libgcc need a newer glibc.
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(TOOLCHAIN / "lib"))
     check_suite(Native(), "loader", build)
 
 

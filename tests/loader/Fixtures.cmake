@@ -129,7 +129,12 @@ variant(plain traditional traditional ${own_compiler})
 variant(plain descriptor descriptor ${own_compiler})
 variant(mixed traditional descriptor ${own_compiler})
 variant(noplt ${default} ${default} ${own_compiler} -fno-plt -Wl,-z,now)
-variant(relr ${default} ${default} ${own_compiler} -Wl,-z,pack-relative-relocs)
+# glibc can load these from 2.36, which is also when it gained this function.
+include(CheckSymbolExists)
+check_symbol_exists(arc4random stdlib.h PYPLEX_GLIBC_2_36)
+if(PYPLEX_GLIBC_2_36)
+  variant(relr ${default} ${default} ${own_compiler} -Wl,-z,pack-relative-relocs)
+endif()
 variant(sysv ${default} ${default} ${own_compiler} -Wl,--hash-style=sysv)
 # gold misplaces descriptors in a library that also has an IFUNC.
 variant(gold traditional traditional ${own_compiler} -fuse-ld=gold)
