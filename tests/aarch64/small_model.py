@@ -1,6 +1,8 @@
 """A model that is quick under emulation, yet uses oneDNN, BLAS and the vector maths library."""
 
+import contextlib
 import mmap
+import os
 import platform
 
 import torch
@@ -40,5 +42,14 @@ def mapped_file(address: int) -> str:
             span, *fields = line.split()
             start, end = (int(part, 16) for part in span.split("-"))
             if start <= address < end:
-                return " ".join(fields[4:])
+                # By its inode, since qemu calls whatever lies at the program break "[heap]".
+                return open_file(int(fields[3])) or " ".join(fields[4:])
+    return ""
+
+
+def open_file(inode: int) -> str:
+    for entry in os.scandir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            if entry.stat().st_ino == inode and os.readlink(entry.path).startswith("/memfd:"):
+                return os.readlink(entry.path)
     return ""
