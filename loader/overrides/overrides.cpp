@@ -9,8 +9,9 @@ struct AllOverrides {
   AllOverrides() {
     for (const auto topic :
          {allocationOverrides, brokenPipeOverrides, dlOverrides, environmentOverrides,
-          exitOverrides, mappingOverrides, processOverrides, retentionOverrides, signalMaskOverrides, signalOverrides,
-          threadOverrides, timerOverrides, unwindingOverrides}) {
+          exitOverrides, mappingOverrides, processOverrides, retentionOverrides,
+          signalMaskOverrides, signalOverrides, threadOverrides, timerOverrides,
+          unwindingOverrides}) {
       for (const Override& entry : topic()) byName.emplace(entry.name, entry);
     }
   }

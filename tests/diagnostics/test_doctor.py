@@ -98,7 +98,10 @@ def test_a_python_that_cannot_start_still_gets_the_rest(doctor):
     [
         ("import ctypes; ctypes.CDLL('libgone.so')", "cannot be imported: OSError: .*libgone.so"),
         ("import signal; signal.raise_signal(4)", "signal 4 .* importing torch.* newer CPU"),
-        ("import ctypes; print('bye', flush=True); ctypes.CDLL(None)._exit(0)", "status 0 while importing torch"),
+        (
+            "import ctypes; print('bye', flush=True); ctypes.CDLL(None)._exit(0)",
+            "status 0 while importing torch",
+        ),
     ],
 )
 def test_a_torch_that_fails_is_reported(doctor, torch, message):
