@@ -82,7 +82,7 @@ void inspect(const std::string& contents) {
 }
 
 TEST(ElfParser, RefusesOrSurvivesDamage) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
   int refused = 0;
   for (const std::string& variant : variants()) {
     const ParsedFile file(fixture("provider", variant));
