@@ -11,16 +11,17 @@ namespace {
 
 // Each is a fraction of a millisecond's work.
 constexpr std::size_t kMostBytesParsedInPlace = 65536;
+constexpr std::size_t kMostListsMadeInPlace = 4096;
 constexpr std::size_t kMostElementsWrittenInPlace = 2048;
 /// A smaller response gains less time on the network than compressing it takes.
 constexpr std::size_t kLeastBytesCompressed = 16384;
 
-/// Two bytes of JSON can become eight in a tensor, and an empty string becomes an object.
+/// Two bytes of JSON can become eight in a tensor.
 std::size_t bytesIn(const std::vector<NamedTensor>& inputs) {
   std::size_t bytes = 0;
   for (const NamedTensor& input : inputs) {
     bytes += input.tensor.nbytes();
-    for (const std::string& string : input.strings) bytes += sizeof(std::string) + string.size();
+    for (const std::string& string : input.strings) bytes += string.size();
   }
   return bytes;
 }
@@ -37,11 +38,11 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     guarded([&] {
       admission_ = model_->environment().admit();
       if (request_.contentEncoding.empty() && request_.body.size() <= kMostBytesParsedInPlace) {
-        return infer();
+        return inferInPlace(parse());
       }
       onWorker([this, maxBodyBytes] {
         decompress(request_, maxBodyBytes);
-        infer();
+        infer(parse());
       });
     });
   }
@@ -61,18 +62,34 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
     workers_.post([self = shared_from_this(), step = std::move(step)] { self->guarded(step); });
   }
 
-  void infer() {
+  std::vector<NamedTensor> parse() {
     InferenceRequest parsed = parseInferenceRequest(request_.body, request_.jsonLength);
     request_.body = Buffer();
     format_ = std::move(parsed.format);
-    request_.share.growTo(bytesIn(parsed.inputs));
-    model_->infer(std::move(parsed.inputs), start_ + fromSeconds(model_->requestTimeout()),
-                  [self = shared_from_this()](Outputs outputs, const std::exception_ptr& error) {
-                    self->guarded([&] {
-                      if (error) std::rethrow_exception(error);
-                      self->receive(std::move(outputs));
-                    });
-                  });
+    reserve(bytesIn(parsed.inputs));
+    return std::move(parsed.inputs);
+  }
+
+  void reserve(std::size_t bytes) { request_.share.growTo(inputBytes_ += bytes); }
+
+  /// A few bytes can ask for a million empty lists, which are left to a worker.
+  void inferInPlace(std::vector<NamedTensor> inputs) {
+    std::size_t lists = 0;
+    for (const NamedTensor& input : inputs) lists += listsIn(input.shape);
+    if (lists <= kMostListsMadeInPlace) return infer(std::move(inputs));
+    onWorker([this, inputs = std::move(inputs)] { infer(inputs); });
+  }
+
+  void infer(std::vector<NamedTensor> inputs) {
+    model_->infer(
+        std::move(inputs), [this](std::size_t bytes) { reserve(bytes); },
+        start_ + fromSeconds(model_->requestTimeout()),
+        [self = shared_from_this()](Outputs outputs, const std::exception_ptr& error) {
+          self->guarded([&] {
+            if (error) std::rethrow_exception(error);
+            self->receive(std::move(outputs));
+          });
+        });
   }
 
   void receive(Outputs outputs) {
@@ -131,6 +148,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   Workers& workers_;
   Environment::Admission admission_;
   ResponseFormat format_;
+  std::size_t inputBytes_ = 0;
 };
 
 }  // namespace

@@ -6,7 +6,9 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include <atomic>
 #include <mutex>
+#include <set>
 
 namespace pyplex::server {
 namespace {
@@ -39,13 +41,39 @@ struct Families {
                                    "Loads and reloads, by outcome.");
 };
 
+/// The series that one model has added to a family, which go with it.
+template <typename Metric>
+class OwnSeries {
+ public:
+  explicit OwnSeries(Family<Metric>& family) : family_(family) {}
+  OwnSeries(const OwnSeries&) = delete;
+  OwnSeries& operator=(const OwnSeries&) = delete;
+  ~OwnSeries() {
+    for (Metric* series : added_) family_.Remove(series);
+  }
+
+  template <typename... Settings>
+  Metric& get(const prometheus::Labels& labels, Settings... settings) {
+    const std::lock_guard lock(mutex_);
+    return **added_.insert(&family_.Add(labels, std::move(settings)...)).first;
+  }
+
+ private:
+  Family<Metric>& family_;
+  std::mutex mutex_;
+  std::set<Metric*> added_;
+};
+
 class ModelSeries final : public ModelMetrics {
  public:
   ModelSeries(Families& families, const std::string& name)
-      : families_(families),
-        name_(name),
+      : name_(name),
+        requests_(families.requests),
+        loads_(families.loads),
+        allDurations_(families.durations),
+        batches_(families.batches),
         successes_(requests(Status::Ok)),
-        durations_(families.durations.Add(
+        durations_(allDurations_.get(
             {{"model", name}},
             Histogram::BucketBoundaries{0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025,
                                         0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60})) {}
@@ -57,23 +85,24 @@ class ModelSeries final : public ModelMetrics {
   }
 
   void observeBatch(std::size_t rows) override {
-    families_.batches
-        .Add({{"model", name_}}, Histogram::BucketBoundaries{1, 2, 4, 8, 16, 32, 64, 128, 256})
+    batches_.get({{"model", name_}}, Histogram::BucketBoundaries{1, 2, 4, 8, 16, 32, 64, 128, 256})
         .Observe(static_cast<double>(rows));
   }
 
   void countLoad(bool succeeded) override {
-    families_.loads.Add({{"model", name_}, {"outcome", succeeded ? "success" : "failure"}})
-        .Increment();
+    loads_.get({{"model", name_}, {"outcome", succeeded ? "success" : "failure"}}).Increment();
   }
 
  private:
   Counter& requests(Status status) {
-    return families_.requests.Add({{"model", name_}, {"code", codeOf(status)}});
+    return requests_.get({{"model", name_}, {"code", codeOf(status)}});
   }
 
-  Families& families_;
   const std::string name_;
+  OwnSeries<Counter> requests_;
+  OwnSeries<Counter> loads_;
+  OwnSeries<Histogram> allDurations_;
+  OwnSeries<Histogram> batches_;
   // Finding a series by its labels is slow, so those of every request are kept.
   Counter& successes_;
   Histogram& durations_;
@@ -112,15 +141,27 @@ struct Metrics::State {
   Families families;
   Counter& successes = families.responses.Add({{"code", codeOf(Status::Ok)}});
   std::mutex mutex;
-  std::map<std::string, ModelSeries> models;
+  std::map<std::string, std::shared_ptr<ModelSeries>> models;
 };
 
 Metrics::Metrics() : state_(std::make_unique<State>()) {}
 Metrics::~Metrics() = default;
 
-ModelMetrics& Metrics::forModel(const std::string& name) {
+std::shared_ptr<ModelMetrics> Metrics::forModel(const std::string& name) {
   const std::lock_guard lock(state_->mutex);
-  return state_->models.try_emplace(name, state_->families, name).first->second;
+  std::shared_ptr<ModelSeries>& series = state_->models[name];
+  if (!series) series = std::make_shared<ModelSeries>(state_->families, name);
+  return series;
+}
+
+void Metrics::dropUnused() {
+  const std::lock_guard lock(state_->mutex);
+  std::erase_if(state_->models, [](const auto& named) {
+    const bool isUnused = named.second.use_count() <= 1;
+    // That count is read with no order, and the last holder may have been on another thread.
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return isUnused;
+  });
 }
 
 void Metrics::countResponse(Status status) {

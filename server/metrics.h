@@ -37,8 +37,9 @@ class Metrics {
   Metrics();
   ~Metrics();
 
-  /// Only for names that the operator gave, since each stays for good.
-  ModelMetrics& forModel(const std::string& name);
+  std::shared_ptr<ModelMetrics> forModel(const std::string& name);
+  /// Removes the series of the models whose ModelMetrics nobody holds.
+  void dropUnused();
   void countResponse(Status status);
 
   /// In Prometheus's text format.

@@ -134,11 +134,13 @@ class Server {
   /// Finalising the interpreters runs their atexit handlers and flushes their output, but that
   /// cannot wait for a load or for a stuck call.
   int leave(int status) {
+    listener_->stop();
     const bool isQuiet = waitFor(1, [this] {
       const std::vector<Environment*> all = environments_->all();
       return loader_.unfinished() + watchdog_.unfinished() == 0 &&
-             std::all_of(all.begin(), all.end(),
-                         [](const Environment* one) { return one->manager().stats().busy == 0; });
+             std::all_of(all.begin(), all.end(), [](const Environment* one) {
+               return one->admitted() + one->manager().stats().busy == 0;
+             });
     });
     if (!isQuiet) exitNow(status);
     return status;

@@ -51,9 +51,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
     });
   }
 
-  /// Ends the connection if its client has made no progress for too long.
+  /// Ends the connection if its client has made no progress for too long, or no reply can come.
   void enforceTimeout(Clock::time_point now, std::optional<Clock::time_point> drainingSince) {
-    if (phase_ == Phase::Handling) return;
+    if (phase_ == Phase::Handling) {
+      if (replyToken_.use_count() == 1) close();
+      return;
+    }
     if (phase_ == Phase::Idle && drainingSince &&
         now > std::max(since_, *drainingSince) + kDrainGrace) {
       return close();
@@ -173,9 +176,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void dispatch() {
     phase_ = Phase::Handling;
     context_.handler.handle(
-        std::move(parser_->request()),
-        [self = weak_from_this(), executor = socket_.get_executor()](Response response) {
-          asio::post(executor, [self, response = std::move(response)]() mutable {
+        std::move(parser_->request()), [self = weak_from_this(), token = replyToken_,
+                                        executor = socket_.get_executor()](Response response) {
+          asio::post(executor, [self, token, response = std::move(response)]() mutable {
             if (const auto connection = self.lock()) connection->respond(std::move(response));
           });
         });
@@ -239,6 +242,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::size_t end_ = 0;
   std::optional<RequestParser> parser_;
 
+  /// A Reply holds it, and so does its response on the way here. One that is lost, as when memory
+  /// runs out, must not keep the connection for good.
+  const std::shared_ptr<char> replyToken_ = std::make_shared<char>();
   bool omitsBody_ = false;
   std::string head_;
   std::string body_;

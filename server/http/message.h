@@ -45,7 +45,7 @@ Response errorResponse(Status status, std::string_view message);
 /// The refusal of a body beyond `limit`. `what` is its subject.
 Refusal bodyTooLarge(std::string_view what, std::size_t limit);
 
-/// Sends the response. Call it once, on any thread.
+/// Sends the response. Call it once, on any thread. Dropping it uncalled closes the connection.
 using Reply = std::function<void(Response)>;
 
 /// What a Listener serves. It is called on network threads, so it must never wait.

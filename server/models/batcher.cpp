@@ -29,6 +29,14 @@ struct Batch {
   Clock::time_point leavesAt;
 };
 
+/// Calls that cannot even be refused are dropped, and their connections then close.
+template <typename Step>
+void unlessOutOfMemory(Step step) try {
+  step();
+} catch (const std::bad_alloc&) {
+  return;
+}
+
 }  // namespace
 
 class Batcher::State : public std::enable_shared_from_this<State> {
@@ -90,8 +98,8 @@ class Batcher::State : public std::enable_shared_from_this<State> {
       }
       lock.unlock();
       // The target refuses these, as it does any call that is too late.
-      for (Member& member : expired) runAlone(member);
-      for (Batch& batch : leaving) launch(batch);
+      for (Member& member : expired) unlessOutOfMemory([&] { runAlone(member); });
+      for (Batch& batch : leaving) unlessOutOfMemory([&] { launch(batch); });
       // These may hold the last references to the model, and so to this batcher.
       expired.clear();
       leaving.clear();
@@ -133,24 +141,25 @@ class Batcher::State : public std::enable_shared_from_this<State> {
   }
 
   void launch(Batch& leaving) {
-    target_.observe(leaving.rows);
+    Call call;
+    Done done;
+    // A batch gets half of the time, so that the rest is there if one call has made it slow.
+    Clock::time_point deadline = leaving.members.back().deadline;
+    if (leaving.members.size() > 1) deadline -= (deadline - Clock::now()) / 2;
     try {
+      target_.observe(leaving.rows);
       const auto batch = std::make_shared<Batch>();
       std::vector<const Call*> calls;
       for (const Member& member : leaving.members) calls.push_back(&member.call);
-      Call call = calls.size() == 1 ? *calls[0] : join(calls);
-      // A batch gets half of the time, so that the rest is there if one call has made it slow.
-      Clock::time_point deadline = leaving.members.back().deadline;
-      if (calls.size() > 1) deadline -= (deadline - Clock::now()) / 2;
-      Done done = [self = shared_from_this(), batch](Outputs outputs,
-                                                     const std::exception_ptr& error) {
+      call = calls.size() == 1 ? *calls[0] : join(calls);
+      done = [self = shared_from_this(), batch](Outputs outputs, const std::exception_ptr& error) {
         self->finish(*batch, std::move(outputs), error);
       };
       *batch = std::move(leaving);
-      target_.run(std::move(call), deadline, std::move(done));
     } catch (const std::bad_alloc&) {
-      finish(leaving, {}, std::current_exception());
+      return finish(leaving, {}, std::current_exception());
     }
+    target_.run(std::move(call), deadline, std::move(done));
   }
 
   void finish(Batch& batch, Outputs outputs, const std::exception_ptr& error) {

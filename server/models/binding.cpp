@@ -103,7 +103,7 @@ Value nested(const Shape& shape, std::size_t depth, Value::Items::iterator& next
 }
 
 /// A tensor, or else Python's own lists and scalars: for BYTES, and where an annotation asks.
-Value toArgument(NamedTensor& input, const Parameter& parameter = {}) {
+Value toArgument(NamedTensor& input, const Parameter& parameter, const Reserve& reserve) {
   if (input.datatype && parameter.leaf.empty()) return std::move(input.tensor);
   Shape shape = input.shape;
   if (!parameter.leaf.empty()) {
@@ -121,6 +121,7 @@ Value toArgument(NamedTensor& input, const Parameter& parameter = {}) {
     // The limit on strings is one on Python objects.
     countElements({{}, std::nullopt, shape}, "input " + inQuotes(input.name));
   }
+  if (reserve) reserve((input.count() + listsIn(shape)) * kBytesPerObject);
   Value::Items items = input.datatype ? numbersOf(input, parameter) : stringsOf(input, parameter);
   auto next = items.begin();
   return nested(shape, 0, next);
@@ -206,13 +207,14 @@ Binder::Matches Binder::match(const std::vector<std::string>& names) const {
   return matches;
 }
 
-Call Binder::place(const std::vector<NamedTensor*>& inputs, const Matches& matches) const {
+Call Binder::place(const std::vector<NamedTensor*>& inputs, const Matches& matches,
+                   const Reserve& reserve) const {
   Call call;
   // The first position that is left empty, after which nothing can go by position.
   const std::string* skipped = nullptr;
   const auto addByPosition = [&](NamedTensor& input, const Parameter& parameter) {
     if (skipped != nullptr) refuseMissing(*skipped);
-    call.args.push_back(toArgument(input, parameter));
+    call.args.push_back(toArgument(input, parameter, reserve));
   };
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     const Parameter& parameter = parameters_[i];
@@ -224,7 +226,7 @@ Call Binder::place(const std::vector<NamedTensor*>& inputs, const Matches& match
     } else if (!parameter.takesKeyword || (parameter.takesPosition && skipped == nullptr)) {
       addByPosition(*inputs[*index], parameter);
     } else {
-      call.kwargs.emplace_back(parameter.name, toArgument(*inputs[*index], parameter));
+      call.kwargs.emplace_back(parameter.name, toArgument(*inputs[*index], parameter, reserve));
     }
   }
   for (const std::size_t index : matches.moreArgs) {
@@ -235,18 +237,19 @@ Call Binder::place(const std::vector<NamedTensor*>& inputs, const Matches& match
     }
   }
   for (const std::size_t index : matches.moreKwargs) {
-    if (NamedTensor* input = inputs[index])
-      call.kwargs.emplace_back(input->name, toArgument(*input));
+    if (NamedTensor* input = inputs[index]) {
+      call.kwargs.emplace_back(input->name, toArgument(*input, {}, reserve));
+    }
   }
   return call;
 }
 
-Call Binder::bind(std::vector<NamedTensor> inputs) const {
-  if (!signature_.empty()) return place(inSignatureOrder(inputs), signatureMatches_);
+Call Binder::bind(std::vector<NamedTensor> inputs, const Reserve& reserve) const {
+  if (!signature_.empty()) return place(inSignatureOrder(inputs), signatureMatches_, reserve);
   std::vector<NamedTensor*> given;
   given.reserve(inputs.size());
   for (NamedTensor& input : inputs) given.push_back(&input);
-  return place(given, match(namesOf(inputs)));
+  return place(given, match(namesOf(inputs)), reserve);
 }
 
 }  // namespace pyplex::server

@@ -4,6 +4,7 @@
 #include <pyplex/value.h>
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +17,9 @@ struct Call {
   Args args;
   Kwargs kwargs;
 };
+
+/// Told the bytes that an input's lists and scalars will take, before they are made. It may throw.
+using Reserve = std::function<void(std::size_t bytes)>;
 
 /// A model's parameters. Any thread may use it.
 class Binder {
@@ -39,7 +43,7 @@ class Binder {
   const std::vector<Parameter>& parameters() const noexcept { return parameters_; }
 
   /// Matches inputs to parameters by name, else by order. Throws Refusal.
-  Call bind(std::vector<NamedTensor> inputs) const;
+  Call bind(std::vector<NamedTensor> inputs, const Reserve& reserve = {}) const;
 
  private:
   /// Where inputs go, as their positions in a list of names.
@@ -53,7 +57,8 @@ class Binder {
   /// One for each input of the signature, and null for one that is left out.
   std::vector<NamedTensor*> inSignatureOrder(std::vector<NamedTensor>& inputs) const;
   Matches match(const std::vector<std::string>& names) const;
-  Call place(const std::vector<NamedTensor*>& inputs, const Matches& matches) const;
+  Call place(const std::vector<NamedTensor*>& inputs, const Matches& matches,
+             const Reserve& reserve) const;
   std::string parameterNames() const;
 
   std::vector<Parameter> parameters_;

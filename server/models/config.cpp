@@ -29,6 +29,9 @@ double readSeconds(Json value, std::string_view key) {
 std::vector<TensorSpec> readSignature(Json array, const std::string& key) {
   std::vector<TensorSpec> specs;
   for (const Json item : array.toArray(key)) {
+    if (specs.size() == kMaxTensors) {
+      throw Refusal(key + " has more than " + std::to_string(kMaxTensors) + " entries");
+    }
     const std::string what = key + "[" + std::to_string(specs.size()) + "]";
     const Json::Members members = settingsOf(item, what, {"name", "datatype", "shape", "optional"});
     TensorSpec spec{std::string(requireMember(members, "name", what).toString(what + ".name"))};
@@ -59,37 +62,59 @@ BatchingConfig readBatching(Json object) {
   return batching;
 }
 
-std::vector<NamedTensor> zerosFor(const std::vector<TensorSpec>& signature) {
-  if (signature.empty()) {
-    throw Refusal("\"warmup\": true needs \"inputs\" for its shapes. Or make warmup a request");
-  }
-  std::vector<NamedTensor> inputs;
-  for (const TensorSpec& spec : signature) {
-    NamedTensor input{spec.name, spec.datatype, spec.shape};
-    std::replace(input.shape.begin(), input.shape.end(), -1, 1);
-    const std::size_t count = countElements(input, "input " + inQuotes(input.name));
-    if (input.datatype) {
-      input.tensor = Tensor::zeros(input.shape, *input.datatype);
-    } else {
-      input.strings.resize(count);
-    }
-    inputs.push_back(std::move(input));
-  }
-  return inputs;
-}
+class WarmUpReader {
+ public:
+  WarmUpReader(ModelConfig& config, std::size_t maxBytes) : config_(config), maxBytes_(maxBytes) {}
 
-void readWarmUp(Json value, ModelConfig& config) {
-  if (const auto wanted = value.asBool()) {
-    if (*wanted) config.warmUps.push_back(zerosFor(config.inputs));
-  } else if (value.isObject()) {
-    const Json inputs = requireMember(value.toMembers("warmup"), "inputs", "warmup");
-    config.warmUps.push_back(readInputs(inputs));
-  } else if (value.isArray()) {
-    for (const Json item : value) readWarmUp(item, config);
-  } else {
-    value.refuse("warmup", "true, a request or an array of requests");
+  void read(Json value) {
+    if (const auto wanted = value.asBool()) {
+      if (*wanted) config_.warmUps.push_back(zeros());
+    } else if (value.isObject()) {
+      const Json inputs = requireMember(value.toMembers("warmup"), "inputs", "warmup");
+      config_.warmUps.push_back(readInputs(inputs));
+    } else if (value.isArray()) {
+      for (const Json item : value) read(item);
+    } else {
+      value.refuse("warmup", "true, a request or an array of requests");
+    }
   }
-}
+
+ private:
+  std::vector<NamedTensor> zeros() {
+    if (config_.inputs.empty()) {
+      throw Refusal("\"warmup\": true needs \"inputs\" for its shapes. Or make warmup a request");
+    }
+    std::vector<NamedTensor> inputs;
+    for (const TensorSpec& spec : config_.inputs) {
+      NamedTensor input{spec.name, spec.datatype, spec.shape};
+      std::replace(input.shape.begin(), input.shape.end(), -1, 1);
+      const std::size_t count = countElements(input, "input " + inQuotes(input.name));
+      reserve(input, count);
+      if (input.datatype) {
+        input.tensor = Tensor::zeros(input.shape, *input.datatype);
+      } else {
+        input.strings.resize(count);
+      }
+      inputs.push_back(std::move(input));
+    }
+    return inputs;
+  }
+
+  /// Zeros are written, so too many would not fail to allocate: they would get the process killed.
+  void reserve(const NamedTensor& input, std::size_t count) {
+    bytes_ += sizeof input + input.name.size();
+    bytes_ += input.datatype ? count * dtypeSize(*input.datatype)
+                             : (count + listsIn(input.shape)) * kBytesPerObject;
+    if (bytes_ <= maxBytes_) return;
+    throw Refusal("with input " + inQuotes(input.name) + " of shape " + shapeText(input.shape) +
+                  ", the zeros for \"warmup\" pass the limit of " + std::to_string(maxBytes_) +
+                  " bytes (--max-body-mib)");
+  }
+
+  ModelConfig& config_;
+  const std::size_t maxBytes_;
+  std::size_t bytes_ = 0;
+};
 
 std::string readPickleName(Json value) {
   const std::string_view name = value.toString("pickle");
@@ -113,7 +138,7 @@ std::string TensorSpec::mismatch(const NamedTensor& tensor) const {
          shapeText(shape);
 }
 
-ModelConfig parseConfig(std::string_view text) {
+ModelConfig parseConfig(std::string_view text, std::size_t maxBodyBytes) {
   const JsonDocument document(text, "the configuration");
   const Json::Members members =
       settingsOf(document.root(), "the configuration",
@@ -132,7 +157,9 @@ ModelConfig parseConfig(std::string_view text) {
     if (key == "load_timeout") config.loadTimeout = readSeconds(value, key);
     if (key == "versions") config.versions = value.toInt(key, 1);
   }
-  if (const auto warmUp = findMember(members, "warmup")) readWarmUp(*warmUp, config);
+  if (const auto warmUp = findMember(members, "warmup")) {
+    WarmUpReader(config, maxBodyBytes).read(*warmUp);
+  }
   return config;
 }
 

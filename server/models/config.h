@@ -46,7 +46,7 @@ struct ModelConfig {
   std::size_t versions = 1;
 };
 
-/// Throws a Refusal that names the setting.
-ModelConfig parseConfig(std::string_view text);
+/// Throws a Refusal that names the setting. Zeros for warming up may take `maxBodyBytes` in all.
+ModelConfig parseConfig(std::string_view text, std::size_t maxBodyBytes);
 
 }  // namespace pyplex::server

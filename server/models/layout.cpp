@@ -144,6 +144,10 @@ VersionFiles filesOf(std::uint64_t version, const fs::path& place, const ModelSo
 }
 
 std::string readText(const std::string& path) {
+  // Opening a pipe would wait for a writer, and hold up every later load.
+  if (std::error_code ignored; fs::is_other(path, ignored) || isFolder(path)) {
+    throw Error(path + " is not a regular file");
+  }
   const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
   std::string text;
   char block[16384];
@@ -192,10 +196,10 @@ std::vector<VersionFiles> findVersions(const ModelSource& source) {
   return versions;
 }
 
-ModelConfig readConfig(const VersionFiles& files) {
+ModelConfig readConfig(const VersionFiles& files, std::size_t maxBodyBytes) {
   if (files.config.empty()) return {};
   try {
-    ModelConfig config = parseConfig(readText(files.config));
+    ModelConfig config = parseConfig(readText(files.config), maxBodyBytes);
     if (config.python.empty()) return config;
     const fs::path beside = fs::absolute(files.config).parent_path() / config.python;
     // A bare name that is no Python here is one to look for on PATH.

@@ -38,6 +38,6 @@ std::map<std::string, ModelSource> scanRepository(const std::string& folder);
 /// At least one, the highest first.
 std::vector<VersionFiles> findVersions(const ModelSource& source);
 /// A relative path of a Python in it is made absolute, from the file's folder.
-ModelConfig readConfig(const VersionFiles& files);
+ModelConfig readConfig(const VersionFiles& files, std::size_t maxBodyBytes);
 
 }  // namespace pyplex::server

@@ -134,12 +134,12 @@ class Preparing {
 }  // namespace
 
 Model::Model(std::string name, VersionFiles files, ModelConfig config, const ServerOptions& options,
-             Environment& environment, ModelMetrics& metrics, bool sparesTraffic)
+             Environment& environment, std::shared_ptr<ModelMetrics> metrics, bool sparesTraffic)
     : name_(std::move(name)),
       files_(std::move(files)),
       config_(std::move(config)),
       environment_(environment),
-      metrics_(metrics),
+      metrics_(std::move(metrics)),
       signature_{config_.inputs, config_.outputs} {
   config_.requestTimeout = config_.requestTimeout.value_or(options.requestTimeout);
   config_.loadTimeout = config_.loadTimeout.value_or(options.loadTimeout);
@@ -157,7 +157,7 @@ Model::Model(std::string name, VersionFiles files, ModelConfig config, const Ser
   target.run = [this](Call call, Clock::time_point deadline, Done done) {
     run(std::move(call), deadline, std::move(done));
   };
-  target.observe = [this](std::size_t rows) { metrics_.observeBatch(rows); };
+  target.observe = [this](std::size_t rows) { metrics_->observeBatch(rows); };
   target.reportUnparted = [this](bool isFinal) {
     log(LogLevel::Warning, isFinal ? "batching_turned_off" : "batching_delayed",
         {{"model", name_},
@@ -171,7 +171,8 @@ Model::Model(std::string name, VersionFiles files, ModelConfig config, const Ser
 }
 
 void Model::load(bool sparesTraffic) {
-  const CallOptions options = CallOptions::withTimeout(fromSeconds(*config_.loadTimeout));
+  const Clock::duration timeout = fromSeconds(*config_.loadTimeout);
+  const CallOptions options = CallOptions::withTimeout(timeout);
   const InterpreterManager& manager = environment_.manager();
   const Package package = manager.loadPackage(files_.model);
   platform_ = platformOf(package.kind());
@@ -192,11 +193,11 @@ void Model::load(bool sparesTraffic) {
 
   prepareAll(sparesTraffic, options);
 
-  // The pool repeats this for each interpreter that replaces a stuck one. Now it runs in all at
-  // once, but each is warm already.
-  if (config_.warmUps.empty()) return call_.preload(options);
+  // The pool repeats this for each interpreter that replaces a stuck one, with as much time as it
+  // has here, so that is the whole timeout. Now it runs in all at once, but each is warm already.
+  if (config_.warmUps.empty()) return call_.preload(CallOptions::withTimeout(timeout));
   const Call last = binder_.bind(copyOf(config_.warmUps.back()));
-  call_.warmUp(last.args, last.kwargs, options);
+  call_.warmUp(last.args, last.kwargs, CallOptions::withTimeout(timeout));
 }
 
 void Model::prepareAll(bool sparesTraffic, const CallOptions& options) {
@@ -227,7 +228,8 @@ void Model::learn(Signature shown) {
   if (signature_.outputs.empty()) signature_.outputs = std::move(shown.outputs);
 }
 
-void Model::infer(std::vector<NamedTensor> inputs, Clock::time_point deadline, Done done) {
+void Model::infer(std::vector<NamedTensor> inputs, const Reserve& reserve,
+                  Clock::time_point deadline, Done done) {
   if (!hasLearnt_) {
     done = [this, specs = specsOf(inputs), next = std::move(done)](
                Outputs outputs, const std::exception_ptr& error) {
@@ -235,7 +237,7 @@ void Model::infer(std::vector<NamedTensor> inputs, Clock::time_point deadline, D
       next(std::move(outputs), error);
     };
   }
-  Call call = binder_.bind(std::move(inputs));
+  Call call = binder_.bind(std::move(inputs), reserve);
   if (batcher_) return batcher_->submit(std::move(call), deadline, std::move(done));
   run(std::move(call), deadline, std::move(done));
 }

@@ -26,13 +26,13 @@ class Model {
 
   /// Loads it. With `sparesTraffic`, it takes at most half of the interpreters at a time.
   Model(std::string name, VersionFiles files, ModelConfig config, const ServerOptions& options,
-        Environment& environment, ModelMetrics& metrics, bool sparesTraffic);
+        Environment& environment, std::shared_ptr<ModelMetrics> metrics, bool sparesTraffic);
 
   const std::string& name() const noexcept { return name_; }
   const VersionFiles& files() const noexcept { return files_; }
   const std::string& platform() const noexcept { return platform_; }
   Environment& environment() const noexcept { return environment_; }
-  ModelMetrics& metrics() const noexcept { return metrics_; }
+  ModelMetrics& metrics() const noexcept { return *metrics_; }
   /// In seconds.
   double requestTimeout() const noexcept { return *config_.requestTimeout; }
 
@@ -42,7 +42,8 @@ class Model {
 
   /// Returns at once. Throws Refusal if the inputs do not fit, and then never calls `done`, which
   /// must keep this model alive.
-  void infer(std::vector<NamedTensor> inputs, Clock::time_point deadline, Done done);
+  void infer(std::vector<NamedTensor> inputs, const Reserve& reserve, Clock::time_point deadline,
+             Done done);
 
  private:
   void load(bool sparesTraffic);
@@ -54,7 +55,7 @@ class Model {
   const VersionFiles files_;
   ModelConfig config_;
   Environment& environment_;
-  ModelMetrics& metrics_;
+  const std::shared_ptr<ModelMetrics> metrics_;
   std::string platform_;
   ReplicatedObj call_;
   Binder binder_;

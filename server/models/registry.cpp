@@ -122,20 +122,26 @@ void Registry::load(const std::string& name) {
   }
   // The name is only ever looked up among those on disk, and never becomes part of a path.
   const std::map<std::string, ModelSource> known = sources();
+  forgetAllBut(known);
   const auto found = known.find(name);
   if (found == known.end()) throw noSuchModel(name);
   load(name, found->second, false);
 }
 
-void Registry::refresh() {
-  const std::map<std::string, ModelSource> onDisk = sources();
+// A model that neither serves nor has files must not keep the server unready, or keep its metrics.
+void Registry::forgetAllBut(const std::map<std::string, ModelSource>& onDisk) {
   {
-    // A model that neither serves nor has files must not keep the server unready.
     const std::lock_guard lock(mutex_);
     std::erase_if(entries_, [&](const auto& named) {
       return named.second.versions.empty() && !onDisk.contains(named.first);
     });
   }
+  metrics_.dropUnused();
+}
+
+void Registry::refresh() {
+  const std::map<std::string, ModelSource> onDisk = sources();
+  forgetAllBut(onDisk);
   for (const auto& [name, source] : onDisk) {
     try {
       load(name, source, true);
@@ -146,7 +152,11 @@ void Registry::refresh() {
 }
 
 void Registry::load(const std::string& name, const ModelSource& source, bool onlyIfChanged) {
-  const Entry before = change(name, [](Entry& entry) { return entry; });
+  const std::shared_ptr<ModelMetrics> metrics = metrics_.forModel(name);
+  const Entry before = change(name, [&](Entry& entry) {
+    entry.metrics = metrics;
+    return entry;
+  });
   std::vector<VersionFiles> found;
   try {
     found = findVersions(source);
@@ -167,8 +177,8 @@ void Registry::load(const std::string& name, const ModelSource& source, bool onl
   } catch (const std::exception& error) {
     fail(name, error);
   }
-  metrics_.forModel(name).countLoad(true);
-  change(name, [&](Entry& entry) { entry = {versions, true, false, {}, found}; });
+  metrics->countLoad(true);
+  change(name, [&](Entry& entry) { entry = {versions, true, false, {}, found, metrics}; });
 }
 
 Registry::Versions Registry::loadVersions(const std::string& name,
@@ -179,7 +189,7 @@ Registry::Versions Registry::loadVersions(const std::string& name,
   std::size_t wanted = 1;
   for (std::size_t i = 0; i < std::min(wanted, found.size()); ++i) {
     const VersionFiles& files = found[i];
-    ModelConfig config = readConfig(files);
+    ModelConfig config = readConfig(files, options_.maxBodyBytes);
     if (i == 0) wanted = config.versions;
     const auto same = std::find_if(reusable.begin(), reusable.end(),
                                    [&](const auto& model) { return model->files() == files; });
@@ -205,7 +215,7 @@ void Registry::fail(const std::string& name, const std::exception& error) {
   const Failure failure = describeFailure(error);
   log(LogLevel::Error, "load_failed",
       {{"model", name}, {"error", failure.message}, {"traceback", failure.traceback}});
-  metrics_.forModel(name).countLoad(false);
+  metrics_.forModel(name)->countLoad(false);
   change(name, [&](Entry& entry) {
     entry.isLoading = false;
     entry.reason = failure.message;

@@ -54,9 +54,12 @@ class Registry {
     std::string reason;
     /// What the last load found, so that refresh() tries each state of the files once.
     std::vector<VersionFiles> seen;
+    /// From the first load on.
+    std::shared_ptr<ModelMetrics> metrics;
   };
 
   std::map<std::string, ModelSource> sources() const;
+  void forgetAllBut(const std::map<std::string, ModelSource>& onDisk);
   bool isAnyReady() const;
   void load(const std::string& name, const ModelSource& source, bool onlyIfChanged);
   Versions loadVersions(const std::string& name, const std::vector<VersionFiles>& found,

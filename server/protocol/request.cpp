@@ -32,18 +32,6 @@ void checkRoomFor(const std::vector<Named>& others, const std::string& name, con
   }
 }
 
-/// The lists inside the outermost one, at every level. They cost memory even when they are empty.
-/// The product of the sizes must be known to be small.
-std::size_t listsIn(const Shape& shape) {
-  std::size_t lists = 0;
-  std::size_t atLevel = 1;
-  for (std::size_t i = 0; i + 1 < shape.size(); ++i) {
-    atLevel *= static_cast<std::size_t>(shape[i]);
-    lists += atLevel;
-  }
-  return lists;
-}
-
 class InputReader {
  public:
   InputReader(const Buffer& body, std::optional<std::size_t> jsonLength)
@@ -138,6 +126,16 @@ Shape readShape(Json sizes, const std::string& what, std::int64_t least) {
     shape.push_back(value && *value >= least ? *value : size.toInt("each size in " + what, least));
   }
   return shape;
+}
+
+std::size_t listsIn(const Shape& shape) {
+  std::size_t lists = 0;
+  std::size_t atLevel = 1;
+  for (std::size_t i = 0; i + 1 < shape.size(); ++i) {
+    atLevel *= static_cast<std::size_t>(shape[i]);
+    lists += atLevel;
+  }
+  return lists;
 }
 
 std::size_t countElements(const NamedTensor& tensor, const std::string& what) {

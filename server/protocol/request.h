@@ -17,6 +17,8 @@ constexpr std::size_t kMaxDimensions = 32;
 constexpr std::size_t kMaxElements = std::size_t{1} << 31;
 /// In all of a request's BYTES inputs. Each becomes a Python object, many times its size.
 constexpr std::size_t kMaxStrings = std::size_t{1} << 20;
+/// About what a list, or a string or a number in one, takes on its way to a model.
+constexpr std::size_t kBytesPerObject = 176;
 
 /// What a request asks of its response.
 struct ResponseFormat {
@@ -45,6 +47,10 @@ std::vector<NamedTensor> readInputs(Json inputs);
 
 /// Reads an array of sizes, each `least` or more. Throws Refusal.
 Shape readShape(Json sizes, const std::string& what, std::int64_t least);
+
+/// The lists inside the outermost one, at every level. They cost memory even when they are empty.
+/// The shape must have passed countElements.
+std::size_t listsIn(const Shape& shape);
 
 /// The number of elements. Throws a Refusal about `what` if it is beyond the limits above.
 std::size_t countElements(const NamedTensor& tensor, const std::string& what);

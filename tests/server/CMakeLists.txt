@@ -1,4 +1,6 @@
-# These run in the environment that scripts/test sets up, which has tritonclient and no torch.
+pyplex_add_test(server_test SOURCES out_of_memory_test.cpp LIBRARIES pyplex_server)
+
+# The rest run in the environment that scripts/test sets up, which has tritonclient and no torch.
 set(cache "$ENV{XDG_CACHE_HOME}")
 if(NOT cache)
   set(cache "$ENV{HOME}/.cache")

@@ -82,14 +82,23 @@ def test_a_request_that_is_alone_always_fits(small):
     assert small.post(INDEX, body(8 * MIB)).json() == []
 
 
-def test_inputs_count_until_the_reply(server, configured, tmp_path, background):
+@pytest.mark.parametrize(
+    ("ballast", "size"),
+    [
+        (tensor("ballast", [0] * 100000, "FP64"), 800000),
+        (tensor("ballast", [], "BYTES", [100000, 0]), 17600000),
+        (tensor("ballast", [""] * 10000, "BYTES"), 1760000),
+    ],
+    ids=["numbers", "lists", "strings"],
+)
+def test_inputs_count_until_the_reply(server, configured, tmp_path, background, ballast, size):
     gate, name = Gate(tmp_path / "gate"), configured(method="wait", request_timeout=PATIENCE)
-    inputs = [text("gate", gate.path), tensor("ballast", [0] * 100000, "FP64")]
-    assert len(json.dumps(inputs)) < 400000
+    inputs = [text("gate", gate.path), ballast]
+    assert len(json.dumps(inputs)) < size / 2
     waiting = background.submit(server.infer, name, *inputs)
     try:
         gate.wait_until_reached()
-        assert 800000 <= counted(server) < 801000
+        assert size <= counted(server) < size + 1000
     finally:
         gate.open()
     assert waiting.result().outputs() == {"output_0": ["passed"]}

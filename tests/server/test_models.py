@@ -1,5 +1,6 @@
 """How inputs reach a model, how its results are named, and what a configuration changes."""
 
+import json
 import os
 
 import pytest
@@ -174,6 +175,16 @@ def test_a_configuration_saved_on_windows(server, repository, files):
     assert server.infer("windows", tensor("x", [1])).outputs()["y"] == [2]
 
 
+def test_a_pipe_for_a_configuration_holds_up_no_load(server, repository, files):
+    place(files / "double.pt", repository / "piped.pt")
+    os.mkfifo(repository / "piped.pt.json")
+    assert "piped.pt.json is not a regular file" in server.load("piped").error(400)
+
+
+def zeros(datatype, shape, times=1):
+    return json.dumps({"inputs": [spec("x", *shape, datatype=datatype)], "warmup": [True] * times})
+
+
 @pytest.mark.parametrize(
     ("config", "words"),
     [
@@ -185,6 +196,14 @@ def test_a_configuration_saved_on_windows(server, repository, files):
         ('{"batching": {"max_batch_size": 2.5}}', "max_batch_size must be a whole number"),
         ('{"inputs": [{"name": "x", "shape": [1]}]}', 'inputs[0] has no "datatype"'),
         ('{"warmup": true}', 'needs "inputs"'),
+        (zeros("FP64", [1 << 31]), "input 'x' of shape [2147483648], the zeros for"),
+        (zeros("BYTES", [1 << 20, 1]), "(--max-body-mib)"),
+        (zeros("INT8", [1 << 27], times=3), "(--max-body-mib)"),
+        pytest.param(
+            json.dumps({"inputs": [spec(f"x{i}") for i in range(4097)]}),
+            "inputs has more than 4096 entries",
+            id="many inputs",
+        ),
         ('{"pickle": "model.pkl"}', "PACKAGE/RESOURCE"),
         ('{"pickle": "model/absent.pkl"}', "holds no pickle"),
         ('{"method": "absent"}', "no attribute 'absent'"),

@@ -67,6 +67,19 @@ def test_a_running_request_outlives_its_model(server, configured, background, tm
     assert running.result().outputs() == {"output_0": ["passed"]}
 
 
+def test_a_model_that_has_gone_takes_its_metrics_along(server, repository, files):
+    place(files / "double.pt", repository / "passing.pt", batching={"max_batch_size": 2})
+    assert server.load("passing").status == 200
+    assert factor_of(server, "passing") == factor_of(server, "passing") == 2
+    server.infer("passing").error(400)
+    assert server.post("/v2/repository/models/passing/unload").status == 200
+    server.load("absent").error(404)
+    assert server.metric('pyplex_inference_requests_total{code="200",model="passing"}') == 2
+
+    (repository / "passing.pt").unlink()
+    wait_until(lambda: server.load("absent") and b"passing" not in server.get("/metrics").body)
+
+
 def test_an_unzipped_package_with_a_space_in_its_name(server, repository, files):
     zipfile.ZipFile(files / "triple.pt").extractall(repository / "un zipped")
     assert server.load("un%20zipped").status == 200

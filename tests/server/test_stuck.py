@@ -1,10 +1,11 @@
 """Loads and replacements that meet an interpreter which does not come back."""
 
 import os
+import shutil
 import time
 
 import pytest
-from harness import PATIENCE, Gate, Server, place, text, traffic, wait_until
+from harness import PATIENCE, Gate, Server, place, tensor, text, traffic, wait_until
 
 
 @pytest.fixture
@@ -47,6 +48,23 @@ def test_a_replacement_that_hangs_fails_liveness(files, tmp_path, fifo):
         loading.open()
         server.wait_for("interpreter_replaced")
         assert server.get("/v2/health/live").status == 200
+
+
+def test_a_replacement_that_fails_is_tried_again_and_needs_no_file(files, tmp_path, fifo):
+    models, gates = tmp_path / "models", tmp_path / "gates"
+    gates.mkdir()
+    Gate(gates / "loading").open()
+    place(files / "slow.pt", models / "slow.pt")
+    place(files / "methods.pt", models / "block.pt", method="block", request_timeout=1)
+    options = ["--model-repository", models, "-n", 1, "--replace-after", 0.1]
+    with Server(*options, environment={"LOAD_GATE": str(gates / "loading")}) as server:
+        shutil.rmtree(models)
+        gates.rename(tmp_path / "elsewhere")
+        server.infer("block", text("fifo", fifo)).error(504)
+        assert "FileNotFoundError" in server.wait_for("replacement_failed")["error"]
+        (tmp_path / "elsewhere").rename(gates)
+        server.wait_for("interpreter_replaced")
+        assert server.infer("slow", tensor("x", [1])).outputs() == {"output_0": [5]}
 
 
 @pytest.mark.full
