@@ -41,6 +41,16 @@ void checkByteOrder(const Archive& archive) {
   }
 }
 
+constexpr std::string_view kExternModules = ".data/extern_modules";
+
+/// Whatever reads this list makes an object of each line, many times its size.
+void checkExternModules(const Archive& archive) {
+  const Record* record = archive.find(kExternModules);
+  if (record && record->size > (1 << 20)) {
+    throw Refusal("is corrupt: its list of extern modules is over 1 MiB");
+  }
+}
+
 }  // namespace
 
 class Archive::Reader {
@@ -102,6 +112,7 @@ class Archive::Reader {
     file.seal();
     Archive archive(name_, layout.kind, std::move(records), std::move(file));
     checkByteOrder(archive);
+    checkExternModules(archive);
     return archive;
   }
 
@@ -166,7 +177,7 @@ std::vector<std::string> Archive::pickles() const {
 
 std::vector<std::string> Archive::externModules() const {
   std::vector<std::string> modules;
-  const Record* record = find(".data/extern_modules");
+  const Record* record = find(kExternModules);
   const std::string text = record ? read(*record) : "";
   for (std::size_t start = 0; start < text.size();) {
     const std::size_t end = std::min(text.find_first_of("\r\n", start), text.size());

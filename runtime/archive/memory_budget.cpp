@@ -26,13 +26,13 @@ MemoryBudget::MemoryBudget(const Limits& limits, std::uint64_t packedSize) : Mem
   }
 }
 
-void MemoryBudget::check(std::uint64_t size) const {
+void MemoryBudget::check(std::uint64_t size, std::uint64_t working) const {
   if (size > plausible_) {
     throw Refusal("expands from " + sizeText(packedSize_) + " to at least " + sizeText(size) +
                   ", as a decompression bomb would. If it is a real model, load it uncompressed");
   }
-  if (size > available_) {
-    throw Refusal("needs at least " + sizeText(size) + " of memory, and only " +
+  if (const std::uint64_t needed = saturatingAdd(size, working); needed > available_) {
+    throw Refusal("needs at least " + sizeText(needed) + " of memory, and only " +
                   sizeText(available_) + " is available");
   }
 }

@@ -19,7 +19,7 @@ using Decoder = std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)>;
 Decoder makeDecoder() {
   Decoder decoder(ZSTD_createDCtx(), &ZSTD_freeDCtx);
   if (!decoder) throw std::bad_alloc();
-  // Accept `zstd --long=31`. A window takes memory only as it fills, which the budget bounds.
+  // Accept `zstd --long=31`. A window takes memory only as it fills, which the budget counts.
   ZSTD_DCtx_setParameter(decoder.get(), ZSTD_d_windowLogMax,
                          ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
   return decoder;
@@ -37,9 +37,10 @@ std::size_t checked(std::size_t result) {
   throw Refusal(std::string("is corrupt: zstd says: ") + ZSTD_getErrorName(result));
 }
 
-void append(MemoryFile& file, std::string_view bytes, const MemoryBudget& budget) {
+void append(MemoryFile& file, std::string_view bytes, const MemoryBudget& budget,
+            std::uint64_t window) {
   const std::uint64_t offset = file.size();
-  budget.check(offset + bytes.size());
+  budget.check(offset + bytes.size(), std::min(offset + bytes.size(), window));
   file.resize(offset + bytes.size());
   file.write(offset, bytes);
   if (offset < kHeadSize && file.size() >= kHeadSize) requireZip(file.read(0, kHeadSize));
@@ -62,7 +63,7 @@ MemoryFile decompressZip(const Input& input, const MemoryBudget& budget) {
     while (in.pos < in.size) {
       ZSTD_outBuffer out{unpacked.data(), unpacked.size(), 0};
       isMidFrame = checked(ZSTD_decompressStream(decoder.get(), &out, &in)) != 0;
-      append(file, {unpacked.data(), out.pos}, budget);
+      append(file, {unpacked.data(), out.pos}, budget, ZSTD_sizeof_DCtx(decoder.get()));
     }
   }
   if (isMidFrame) throw Refusal("is truncated: its zstd stream stops short");

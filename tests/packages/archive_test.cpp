@@ -195,6 +195,17 @@ TEST(Archive, RefusesWhatDoesNotFitInMemory) {
   }
 }
 
+TEST(Archive, CountsTheWindowOfZstd) {
+  const std::string plain = readFile(modelPath("heavy.pt"));
+  const archive::Limits limits{.maxBytes = plain.size() + 4096};
+  EXPECT_NO_THROW(Archive::fromBytes(plain, "heavy", limits));
+  EXPECT_TRUE(refusesBytes(compressed(plain), "is available", limits));
+}
+
+TEST(Archive, RefusesAHugeListOfExternModules) {
+  EXPECT_TRUE(failsSaying([] { open("many_externs"); }, {"extern modules is over 1 MiB"}));
+}
+
 TEST(Archive, ALimitOnFileSizeIsAnErrorAndNotASignal) {
   const LoweredLimit limit(RLIMIT_FSIZE, kMiB);
   EXPECT_TRUE(failsSaying([] { open("heavy.pt"); }, {"heavy.pt", "ulimit -f"}));

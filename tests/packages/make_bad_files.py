@@ -126,6 +126,7 @@ def make_bad_folders(folder):
 
     (copy("escaping_link") / "secret").symlink_to(folder / "mlp.pt")
     os.mkfifo(copy("with_pipe") / "pipe")
+    (copy("many_externs") / ".data/extern_modules").write_text("a\n" * (1 << 20))
     os.truncate(next(copy("emptied_weight").glob(".data/*.storage")), 0)
     with zipfile.ZipFile(folder / "scripted.pt") as scripted:
         scripted.extractall(folder / "short_script_weight")

@@ -109,6 +109,7 @@ BAD_INPUTS = {
     "empty overflow": (npy(shape=f"(0, {2**62}, {2**62})", data=b""), "impossibly large"),
     "huge": (npy(shape=f"({2**50},)"), "truncated"),
     "rank": (npy(shape=str((1,) * 65)), "at most 64 dimensions"),
+    "nesting": (npy("'|S1'", shape=str((9999,) + (1,) * 63), data=bytes(9999)), "in 629938 lists"),
     "order": (npy(order="0"), "header is damaged"),
     "extra key": (npy(more=", 'more': 1"), "header is damaged"),
     "missing key": (GOOD.replace(b"'shape': (6,), ", b" " * 15), "header is damaged"),

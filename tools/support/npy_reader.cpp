@@ -99,6 +99,20 @@ std::string utf8FromUtf32(std::string_view words) {
   return text;
 }
 
+/// Each size of 1 wraps every element in one more list, which takes far more than its text.
+void checkNesting(const Shape& shape) {
+  std::size_t lists = 0;
+  std::size_t atLevel = 1;
+  for (const std::int64_t size : shape) {
+    lists += atLevel;
+    atLevel *= static_cast<std::size_t>(size);
+  }
+  if (lists > 2 * atLevel + 65536) {
+    throw Error("its shape would put " + std::to_string(atLevel) + " strings in " +
+                std::to_string(lists) + " lists. Remove some of its sizes of 1");
+  }
+}
+
 /// Nested lists of the strings or bytes that start at `first`.
 Value textAt(const char* first, const ElementType& type, std::span<const std::int64_t> shape,
              std::span<const std::int64_t> strides) {
@@ -135,8 +149,9 @@ Value decodeNpy(std::string file) {
   // With no data, nothing bounds the other sizes, and so the number of empty lists.
   if (rest.empty()) return type.dtype ? Tensor::empty(header.shape, *type.dtype) : Value::list({});
   const Strides strides = stridesOf(header);
-  if (!type.dtype) return textAt(data, type, header.shape, strides);
-  return Tensor::copyOf(data, header.shape, *type.dtype, strides).contiguous();
+  if (type.dtype) return Tensor::copyOf(data, header.shape, *type.dtype, strides).contiguous();
+  checkNesting(header.shape);
+  return textAt(data, type, header.shape, strides);
 }
 
 Value readNpy(const std::string& path) {
