@@ -30,6 +30,7 @@ from .archives import (
     make_zip,
     when_dropped,
 )
+from .loading import forget_modules_with, loading_from
 
 
 def is_storage_record(record: str) -> bool:
@@ -123,7 +124,7 @@ class SharingImporter(PackageImporter):
             needed = storage_sizes.check(archive, record, ".data/", ".storage")
             if self.zip_reader.has_scripts:
                 needed = list(filter(is_storage_record, archive.places))
-        with load_lock:
+        with loading_from(archive):
             self._next_storages = needed
             storages.hide_torchs_own_warning()
             result = super().load_pickle(package, resource, map_location)
@@ -210,6 +211,7 @@ class SharingImporter(PackageImporter):
         self.zip_reader.keep_sources(archive)
         self._weaken_global_references()
         when_dropped(archive, _remove_entries, self.id(), sys.modules, linecache.cache)
+        forget_modules_with(archive, f"{self.id()}.")
 
 
 def _remove_entries(importer_id: str, *tables: dict[str, Any]) -> None:

@@ -24,7 +24,8 @@ from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any
 
-from .archives import Archive, Hold, Index, Place, keep_alive, load_lock
+from .archives import Archive, Hold, Index, Place, keep_alive
+from .loading import loading_from
 
 _ALIGNMENT = 64
 _MANGLED = "<torch_package_"
@@ -220,7 +221,7 @@ class _Source:
     importers: list[Any]
 
     def load(self) -> object:
-        with load_lock:
+        with loading_from(self.bulk):
             replica = _Unpickler(self).load()
         if self.bulk.fd >= 0:  # only weights are worth a collection when the hold is dropped
             keep_alive(replica, self.bulk)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
-from .archives import Archive, Hold, blaming, decode_index, keep_alive, load_lock
+from .archives import Archive, Hold, blaming, decode_index, keep_alive
+from .loading import loading_from
 
 
 def open_archive(
@@ -28,7 +29,7 @@ def load_pickle(importer: Any, package: str, resource: str) -> Any:
 
 
 def load_torchscript(archive: Archive) -> Any:
-    with load_lock, blaming(archive.name, Exception):
+    with loading_from(archive), blaming(archive.name, Exception):
         from . import torchscript
 
         module = torchscript.load_file(archive)
@@ -37,7 +38,7 @@ def load_torchscript(archive: Archive) -> Any:
 
 
 def load_export(archive: Archive) -> Any:
-    with load_lock, blaming(archive.name, Exception):
+    with loading_from(archive), blaming(archive.name, Exception):
         from . import exports
 
         module = exports.load_file(archive)
