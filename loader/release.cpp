@@ -16,16 +16,21 @@ namespace {
 
 using ForkHandlers = std::vector<ExitHandlers::AtFork>;
 
+bool lockWithin(RecursiveLock& lock, int milliseconds) {
+  for (int waited = 0; !lock.try_lock(); ++waited) {
+    if (waited == milliseconds) return false;
+    usleep(1000);
+  }
+  return true;
+}
+
 // The fork handlers of the libraries that the running threads began in, if every one has some.
 // A library that came in by dlopen, as an extension module does, may call back into its opener,
 // which has finished.
 ForkHandlers handlersOfThreadPools(NamespaceState& space) {
   // Two threads that end together may both be here. One that hangs in a load must not hold us.
-  std::unique_lock lock(space.loadLock, std::defer_lock);
-  for (int turn = 0; !lock.try_lock(); ++turn) {
-    if (turn == 10) return {};
-    usleep(1000);
-  }
+  if (!lockWithin(space.loadLock, 10)) return {};
+  const std::lock_guard lock(space.loadLock, std::adopt_lock);
   const ForkHandlers others = space.exitHandlers.forkHandlers();
   ForkHandlers found;
   ObjectList seen;
@@ -93,10 +98,7 @@ void NamespaceState::endThread(const StartedThread& thread) noexcept {
 const char* NamespaceState::findReasonToStay() noexcept {
   if (const char* reason = tenancy.keptBecause()) return reason;
   if (!exitGate.close()) return "a thread-local destructor is still running";
-  for (int turn = 0; !loadLock.try_lock(); ++turn) {
-    if (turn == 1000) return "a thread ended in the middle of a load";
-    usleep(1000);
-  }
+  if (!lockWithin(loadLock, 1000)) return "a thread ended in the middle of a load";
   const char* reason = tenancy.keptBecause();
   for (const auto& object : objects) {
     if (object->host && object.get() != program_ && object->host->mayKeepPointers()) {

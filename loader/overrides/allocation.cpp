@@ -1,6 +1,6 @@
 // malloc and its family, for a namespace with a private heap.
 //
-// glibc's own functions, such as strdup, still allocate from the host's heap. So whatever takes a
+// glibc's own functions, such as realpath, still allocate from the host's heap. So whatever takes a
 // block accepts either kind, and a block stays in the heap that it came from.
 #include <malloc.h>
 
@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <cwchar>
 
 #include "loader/namespace_state.h"
 #include "loader/overrides/overrides.h"
@@ -147,6 +148,26 @@ void* reallocateArray(void* block, std::size_t count, std::size_t each, Heap& he
   return reallocate(block, __builtin_mul_overflow(count, each, &size) ? SIZE_MAX : size, 0, heap);
 }
 
+template <typename Char>
+Char* copyOfText(const Char* text, std::size_t length, Heap& heap) noexcept {
+  auto* copy = static_cast<Char*>(allocate((length + 1) * sizeof(Char), 0, 0, heap));
+  if (copy) *std::copy_n(text, length, copy) = 0;
+  return copy;
+}
+
+// pybind11 keeps such a copy of each name and docstring, which for torch makes megabytes.
+char* duplicate(const char* text, Unused, Unused, Heap& heap) noexcept {
+  return copyOfText(text, std::strlen(text), heap);
+}
+
+char* duplicateUpTo(const char* text, std::size_t most, Unused, Heap& heap) noexcept {
+  return copyOfText(text, strnlen(text, most), heap);
+}
+
+wchar_t* duplicateWide(const wchar_t* text, Unused, Unused, Heap& heap) noexcept {
+  return copyOfText(text, std::wcslen(text), heap);
+}
+
 std::size_t usableSize(void* block) noexcept {
   return Segment::find(block) ? Heap::usableSize(block) : malloc_usable_size(block);
 }
@@ -179,7 +200,7 @@ bool takesOverBlocks(std::string_view function) {
 }
 
 bool mayAllocatePrivately(LoadedObject& user) {
-  if (!user.space.heap) return false;
+  if (!hasPrivateHeap(user)) return false;
   if (!user.givesBlocksToGlibc) {
     const SymbolTable& table = user.symbols();
     const std::size_t count = std::max<std::size_t>(table.hashedCount(), table.gnu.firstSymbol);
@@ -192,8 +213,6 @@ bool mayAllocatePrivately(LoadedObject& user) {
   return !*user.givesBlocksToGlibc;
 }
 
-bool hasHeap(LoadedObject& user) { return user.space.heap != nullptr; }
-
 // These are called too often for withCaller's thunks. Each gets its heap as a fourth argument.
 template <typename Function>
 Override withHeap(std::string_view name, Function* function, bool (*applies)(LoadedObject&)) {
@@ -205,10 +224,13 @@ Override withHeap(std::string_view name, Function* function, bool (*applies)(Loa
 
 template <typename Function>
 Override forAnyBlock(std::string_view name, Function* function) {
-  return {.name = name, .function = reinterpret_cast<void (*)()>(function), .applies = hasHeap};
+  return {
+      .name = name, .function = reinterpret_cast<void (*)()>(function), .applies = hasPrivateHeap};
 }
 
 }  // namespace
+
+bool hasPrivateHeap(LoadedObject& user) { return user.space.heap != nullptr; }
 
 OverrideTable allocationOverrides() {
   return {
@@ -218,10 +240,15 @@ OverrideTable allocationOverrides() {
       withHeap("aligned_alloc", allocateAligned, mayAllocatePrivately),
       withHeap("posix_memalign", allocateAlignedAt, mayAllocatePrivately),
       withHeap("valloc", allocatePageAligned, mayAllocatePrivately),
-      withHeap("realloc", reallocate, hasHeap),
-      withHeap("__libc_realloc", reallocate, hasHeap),
-      withHeap("reallocarray", reallocateArray, hasHeap),
-      withHeap("malloc_trim", trim, hasHeap),
+      withHeap("strdup", duplicate, mayAllocatePrivately),
+      withHeap("__strdup", duplicate, mayAllocatePrivately),
+      withHeap("strndup", duplicateUpTo, mayAllocatePrivately),
+      withHeap("__strndup", duplicateUpTo, mayAllocatePrivately),
+      withHeap("wcsdup", duplicateWide, mayAllocatePrivately),
+      withHeap("realloc", reallocate, hasPrivateHeap),
+      withHeap("__libc_realloc", reallocate, hasPrivateHeap),
+      withHeap("reallocarray", reallocateArray, hasPrivateHeap),
+      withHeap("malloc_trim", trim, hasPrivateHeap),
       forAnyBlock("free", deallocate),
       forAnyBlock("cfree", deallocate),
       forAnyBlock("__libc_free", deallocate),

@@ -88,7 +88,7 @@ void* remap(void* address, std::size_t oldSize, std::size_t size, int flags,
 }
 
 Override ifReleasable(Override entry) {
-  entry.applies = [](LoadedObject& user) { return user.space.heap != nullptr; };
+  entry.applies = hasPrivateHeap;
   return entry;
 }
 

@@ -48,6 +48,9 @@ OverrideTable unwindingOverrides();
 std::uintptr_t bindGlibcSymbol(LoadedObject& user, const HostLibrary& library,
                                const Elf64_Sym& symbol);
 
+/// For Override::applies.
+bool hasPrivateHeap(LoadedObject& user);
+
 /// For a function that is the same in every namespace.
 template <typename Function>
 Override plain(std::string_view name, Function* function) {

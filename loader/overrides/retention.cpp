@@ -41,9 +41,7 @@ OverrideTable retentionOverrides() {
       withCaller<setBuffer>("setbuf"),
   };
   for (const std::string_view name : kRetaining) table.push_back({.name = name, .retains = true});
-  for (Override& entry : table) {
-    entry.applies = [](LoadedObject& user) { return user.space.heap != nullptr; };
-  }
+  for (Override& entry : table) entry.applies = hasPrivateHeap;
   return table;
 }
 

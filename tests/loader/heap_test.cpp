@@ -146,6 +146,18 @@ TEST(Heap, ImpossibleRequestsFailAndKeepTheOldBlock) {
             EINVAL);
 }
 
+TEST(Heap, CopiesOfTextGoWithIt) {
+  PrivateHeap heap;
+  char* whole = heap.library.symbol<char*(const char*)>("strdup")("whole");
+  char* part = heap.library.symbol<char*(const char*, size_t)>("strndup")("partly", 4);
+  wchar_t* wide = heap.library.symbol<wchar_t*(const wchar_t*)>("wcsdup")(L"wide");
+  EXPECT_STREQ(whole, "whole");
+  EXPECT_STREQ(part, "part");
+  EXPECT_STREQ(wide, L"wide");
+  heap.space.release();
+  EXPECT_FALSE(isMapped(whole) || isMapped(part) || isMapped(wide));
+}
+
 TEST(Heap, BlocksPassToAndFromGlibc) {
   PrivateHeap heap;
   auto* text = static_cast<char*>(heap.realloc(strdup("from glibc"), 100'000));
