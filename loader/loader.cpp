@@ -64,4 +64,11 @@ void Namespace::release(std::function<void()> afterwards) noexcept {
 
 void detail::setNewThreadHook(void (*hook)() noexcept) noexcept { newThreadHook = hook; }
 
+void detail::runWithoutVisitors(Namespace& space, void (*action)()) {
+  ExitGate& gate = NamespaceState::of(space).visitorGate;
+  gate.close();
+  action();
+  gate.reopen();
+}
+
 }  // namespace pyplex::loader

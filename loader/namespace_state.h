@@ -42,6 +42,7 @@ class NamespaceState {
   void publish();
   void announceSharedLibrary(LoadedObject& object) const noexcept;
   static Library libraryFor(LoadedObject& object) { return Library(&object); }
+  static NamespaceState& of(Namespace& space) { return *space.state_; }
 
   const int id;
   const NamespaceOptions options;
@@ -69,6 +70,8 @@ class NamespaceState {
   Tenancy tenancy{tableMutex};
 
   ExitGate exitGate;
+  /// A second one, for threads that it has not started.
+  ExitGate visitorGate;
 
  private:
   explicit NamespaceState(NamespaceOptions namespaceOptions);

@@ -1,5 +1,9 @@
-// For the runtime's crash reporter. It is exported from the library, but not installed.
+// For the runtime. These are exported from the library, but not installed.
 #pragma once
+
+namespace pyplex::loader {
+class Namespace;
+}
 
 namespace pyplex::loader::detail {
 
@@ -7,5 +11,9 @@ namespace pyplex::loader::detail {
 /// of any namespace, or as a namespace starts it. The hook must not call loaded code. There is one
 /// hook for the process, and null removes it.
 [[gnu::visibility("default")]] void setNewThreadHook(void (*hook)() noexcept) noexcept;
+
+/// Calls `action` while any thread that ends skips the namespace's thread-local destructors, unless
+/// the namespace started it. Those that have begun get about a second to finish first.
+[[gnu::visibility("default")]] void runWithoutVisitors(Namespace& space, void (*action)());
 
 }  // namespace pyplex::loader::detail

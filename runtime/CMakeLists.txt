@@ -38,6 +38,7 @@ add_library(
   tensor_layout.cpp
   thread_settings.cpp
   timer.cpp
+  unread_returns.cpp
   value.cpp
   value_printing.cpp
   warm_up.cpp)

@@ -171,7 +171,8 @@ void Core::shutDown() noexcept {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   timer_.stop();
-  notifier_.finish();
+  // A callback may be inside a call that never returns. One that is merely running gets a moment.
+  notifier_.finish(std::max(deadline, fromNow(options_.gracePeriod)));
   registry_.clear();
   warmUps_.clear();
   options_.environmentFor = nullptr;

@@ -13,13 +13,14 @@
 namespace pyplex::detail {
 namespace {
 
-struct Returned : PyplexReturn {
+struct Returned final : UnreadReturns::Entry, PyplexReturn {
   explicit Returned(std::shared_ptr<Instance> instance)
       : PyplexReturn{nullptr, nullptr, destroy}, caller(std::move(instance)), message(*caller) {}
 
   static void destroy(PyplexReturn* base) noexcept {
     auto* self = static_cast<Returned*>(base);
     const std::shared_ptr<Instance> instance = self->caller;
+    instance->unreadReturns().remove(*self);
     delete self;
     // The tensors among the arguments would otherwise pile up while Python calls in a loop.
     instance->releaseGarbage();
@@ -59,7 +60,7 @@ struct Exported : Loan, PyplexFunction {
       } catch (...) {
         returned->error = "the host function threw something that is not a std::exception";
       }
-      return returned.release();
+      return self.caller->unreadReturns().add(*returned) ? returned.release() : nullptr;
     } catch (const std::bad_alloc&) {
       return nullptr;
     }

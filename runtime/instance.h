@@ -25,6 +25,7 @@
 #include "runtime/pool.h"
 #include "runtime/task_queue.h"
 #include "runtime/thread_settings.h"
+#include "runtime/unread_returns.h"
 
 namespace pyplex::detail {
 
@@ -85,6 +86,7 @@ class Instance : public std::enable_shared_from_this<Instance> {
   void releaseMemory() noexcept;
   /// Only between those two.
   Loans& loans() const noexcept { return *loans_; }
+  UnreadReturns& unreadReturns() noexcept { return unreadReturns_; }
 
   /// The replica of the ReplicaSet with this id. It refers to nothing if there is none.
   Obj findReplica(std::uint64_t id) const;
@@ -117,6 +119,7 @@ class Instance : public std::enable_shared_from_this<Instance> {
   const PyplexBridge* bridge_ = nullptr;
   PythonStackSource stackSource_;
   const std::shared_ptr<Loans> loans_ = std::make_shared<Loans>();
+  UnreadReturns unreadReturns_;
   /// Made early, since making it may fail.
   std::function<void()> callInLoans_;
   std::thread mainThread_;

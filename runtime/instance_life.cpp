@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "loader/thread_hook.h"
 #include "runtime/core.h"
 #include "runtime/cpus.h"
 #include "runtime/hold.h"
@@ -160,10 +161,13 @@ void Instance::finish() noexcept {
     const int entry = bridge_->enter(&unused);
     releaseGarbage();
     bridge_->leave(entry);
-    bridge_->finalize();
+    // A host thread that ended now, with a Python object in torch's thread-local state, would ask
+    // for the GIL, and Python would park it for good.
+    loader::detail::runWithoutVisitors(*namespace_, bridge_->finalize);
   }
   stackSource_.detach();
   loans_->dropOwnResults();
+  unreadReturns_.dropAll(*core_);
   releaseMemory();
   const std::lock_guard lock(mutex_);
   finished_.store(true, std::memory_order_release);

@@ -1,9 +1,11 @@
 // Work for an interpreter's own threads.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -57,7 +59,11 @@ class TaskQueue {
 /// A queue with a thread of its own, which ends once it has run what was posted before close().
 class TaskThread {
  public:
-  TaskThread() : thread_(startThread([queue = queue_] { queue->serve(); })) {}
+  TaskThread() {
+    std::packaged_task<void()> serve([queue = queue_] { queue->serve(); });
+    served_ = serve.get_future();
+    thread_ = startThread(std::move(serve));
+  }
   TaskThread(const TaskThread&) = delete;
   TaskThread& operator=(const TaskThread&) = delete;
   ~TaskThread() {
@@ -67,14 +73,17 @@ class TaskThread {
 
   const std::shared_ptr<TaskQueue>& queue() const noexcept { return queue_; }
 
-  /// Closes the queue and waits for the thread, unless that is the caller.
-  void finish() noexcept {
+  /// Closes the queue and waits for the thread, unless that is the caller. If a task still runs at
+  /// the deadline, it is left to run, and the caller runs those behind it.
+  void finish(std::chrono::steady_clock::time_point deadline) noexcept {
     queue_->close();
-    if (thread_.get_id() != std::this_thread::get_id()) thread_.join();
+    if (thread_.get_id() == std::this_thread::get_id()) return;
+    served_.wait_until(deadline) == std::future_status::ready ? thread_.join() : queue_->serve();
   }
 
  private:
   std::shared_ptr<TaskQueue> queue_ = std::make_shared<TaskQueue>();
+  std::future<void> served_;
   std::thread thread_;
 };
 

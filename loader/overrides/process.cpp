@@ -211,6 +211,7 @@ pid_t forkWithHandlers(NamespaceState& space, Fork realFork) try {
     space.loadLock.repairAfterFork();
     space.index.repairAfterFork();
     space.exitGate.repairAfterFork();
+    space.visitorGate.repairAfterFork();
     space.signals.takeOverProcess();
     if (isGuest) mask = signalsBlockedByNamespaces();
   }

@@ -28,6 +28,7 @@ class ExitGate {
     return running_.load() <= 0;
   }
 
+  void reopen() { closed_.store(false); }
   bool isClosed() const { return closed_.load(); }
 
   void repairAfterFork() { running_.store(0); }

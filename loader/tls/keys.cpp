@@ -66,7 +66,7 @@ bool destroyValue(ThreadState& thread, std::size_t index) {
     thread.keyValues[index] = held;  // other destructors may still read it
     return false;
   }
-  space->exitGate.run([&] { destructor(held.value); });
+  runThroughGates(*space, destructor, held.value);
   return true;
 }
 

@@ -64,6 +64,19 @@ void returnThreadCache() noexcept {
   if (cache) cache->heap->returnCache(cache);
 }
 
+void runThroughGates(NamespaceState& space, void (*destructor)(void*), void* argument,
+                     LoadedObject* pinned) {
+  const auto run = [&] {
+    space.exitGate.run([&] {
+      destructor(argument);
+      // Release, so that an unload which sees the count at zero comes after the destructor.
+      if (pinned) pinned->pins.fetch_sub(1, std::memory_order_release);
+    });
+  };
+  const StartedThread* started = pyplexThread.state->started;
+  started && started->space == &space ? run() : space.visitorGate.run(run);
+}
+
 void runThreadDestructors(const NamespaceState* space) {
   if (!pyplexThread.state) return;
   auto& pending = pyplexThread.state->destructors;
@@ -75,11 +88,7 @@ void runThreadDestructors(const NamespaceState* space) {
     if (last == pending.rend()) return;
     const ThreadState::Destructor destructor = *last;
     pending.erase(std::next(last).base());
-    destructor.space->exitGate.run([&] {
-      destructor.function(destructor.argument);
-      // Release, so that an unload which sees the count at zero comes after the destructor.
-      if (destructor.pinned) destructor.pinned->pins.fetch_sub(1, std::memory_order_release);
-    });
+    runThroughGates(*destructor.space, destructor.function, destructor.argument, destructor.pinned);
   }
 }
 

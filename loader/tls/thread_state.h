@@ -79,6 +79,10 @@ ThreadState& currentThread();
 /// Gives this thread's cache, if it has one, back to its heap.
 void returnThreadCache() noexcept;
 
+/// Runs one of this thread's destructors, unless a gate of the namespace is closed to it.
+void runThroughGates(NamespaceState& space, void (*destructor)(void*), void* argument,
+                     LoadedObject* pinned = nullptr);
+
 /// Runs this thread's thread_local destructors for one namespace, or for all if it is null.
 void runThreadDestructors(const NamespaceState* space);
 

@@ -70,7 +70,8 @@ def f(x):
     const std::int64_t keptEach = (privateKiB() - memory) / (cycles - 1);
     const std::int64_t size = whileAlive - privateKiB();
     std::cout << "An interpreter took " << size << " KiB, and a cycle kept " << keptEach << '\n';
-    EXPECT_LT(keptEach, size / 20);
+    // glibc's own arenas settle over the first few cycles.
+    EXPECT_LT(keptEach, size / (cycles < 10 ? 20 : 500));
     EXPECT_LT(countLines("/proc/self/maps", ""), mappings + 50);
     EXPECT_EQ(countEntries("/proc/self/fd"), descriptors);
     EXPECT_TRUE(eventually([&] { return countEntries("/proc/self/task") <= threads; }));
@@ -131,6 +132,31 @@ for pause in 0, 0.01, 0.5:
     threading.Thread(target=repeat, args=[pause], daemon=True).start())");
   EXPECT_TRUE(eventually([&] { return allReleased(); }));
   EXPECT_TRUE(eventually([&] { return countEntries("/proc/self/task") <= threads; }));
+}
+
+TEST_F(Release, EndsDaemonThreadsThatCallTheHost) {
+  const auto data = std::make_shared<float>();
+  {
+    const InterpreterManager manager(optionsFor(1));
+    std::atomic<int> calls{0};
+    manager.registerFunction("host", "next", [&](const Args& args, const Kwargs&) {
+      ++calls;
+      std::this_thread::sleep_for(5ms);
+      return Value::list({args[0], Tensor::wrap(data.get(), {1}, DType::Float32, data)});
+    });
+    manager.acquire().exec(R"(
+import host, threading, torch
+def fetch():
+    while True: host.next(torch.ones(1))
+for _ in range(4): threading.Thread(target=fetch, daemon=True).start())");
+    ASSERT_TRUE(eventually([&] { return calls > 8; }));
+    const std::int64_t mappings = countLines("/proc/self/maps", "/libpython");
+    manager.replace(0);
+    EXPECT_TRUE(
+        eventually([&] { return countLines("/proc/self/maps", "/libpython") == mappings; }));
+    EXPECT_TRUE(eventually([&] { return data.use_count() == 1; }));
+  }
+  EXPECT_TRUE(eventually([&] { return allReleased(); }));
 }
 
 TEST_F(Release, GivesBackWhatPythonHasLeaked) {

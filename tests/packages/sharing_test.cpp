@@ -21,6 +21,8 @@ void expectOneCopy(Make make) {
   const ReplicatedObj model = make();
   callEverywhere(model);
   const std::int64_t added = pss() - before;
+  // A sanitizer keeps freed memory for a while, and lets it go at any time.
+  if (PYPLEX_IS_SANITIZED) return;
   EXPECT_GE(added, kHeavyBytes * 0.8);
   EXPECT_LE(added, kHeavyBytes * 1.1);
 }

@@ -9,6 +9,16 @@
 #include <string>
 #include <string_view>
 
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || \
+    __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define PYPLEX_IS_SANITIZED true
+#else
+#define PYPLEX_IS_SANITIZED false
+#endif
+
 namespace pyplex::testing {
 
 inline constexpr std::int64_t kMiB = 1 << 20;

@@ -168,6 +168,57 @@ TEST(Lifetime, HostThreadsComeAndGoWhileInterpretersAreReplaced) {
   replacing.get();
 }
 
+TEST(Lifetime, AHostThreadEndsDuringFinalisingWithAnObjectInTorchsState) {
+  std::optional<InterpreterManager> manager(optionsFor(1));
+  std::promise<void> finalising;
+  manager->registerFunction("host", "finalising", [&](const Args&, const Kwargs&) {
+    finalising.set_value();
+    return Value();
+  });
+  std::optional<Visitor> visitor;
+  // The last exit handler keeps the GIL, so whoever asks for it meanwhile asks too late.
+  visitor.emplace([&] {
+    manager->acquire().exec(R"(
+import atexit, ctypes, host
+atexit.register(ctypes.PyDLL(None).usleep, 300_000)
+atexit.register(host.finalising)
+import torch
+torch.set_default_device("cpu"))");
+  });
+  std::future<void> ended = std::async(std::launch::async, [&] {
+    finalising.get_future().wait();
+    std::this_thread::sleep_for(100ms);
+    visitor.reset();
+  });
+  manager.reset();
+  ASSERT_EQ(ended.wait_for(60s), std::future_status::ready);
+}
+
+TEST(Lifetime, ACallbackThatBlocksDoesNotHoldUpTheManager) {
+  InterpreterOptions options = optionsFor(1);
+  options.shutdownTimeout = options.gracePeriod = 50ms;
+  std::optional<InterpreterManager> manager(options);
+  const ReplicatedObj model = define(*manager, "f = int");
+  std::promise<void> release;
+  const auto outcomes = std::make_shared<std::atomic<int>>(0);
+  {
+    const InterpreterSession busy = manager->acquire();
+    for (int call = 0; call < 2; ++call) {
+      model.callAsync({}, {}, CallOptions::withTimeout(1ms),
+                      [outcomes, released = call == 0 ? release.get_future().share()
+                                                      : std::shared_future<void>()](
+                          const Value&, const std::exception_ptr&) {
+                        ++*outcomes;
+                        if (released.valid()) released.wait();
+                      });
+    }
+    ASSERT_TRUE(eventually([&] { return *outcomes == 1 && manager->stats().queued == 0; }));
+  }
+  manager.reset();
+  EXPECT_EQ(*outcomes, 2);
+  release.set_value();
+}
+
 TEST(Load, NoCallWaitsForABusyInterpreterWhileAnotherIsFree) {
   const InterpreterManager manager(optionsFor(3));
   const ReplicatedObj where =

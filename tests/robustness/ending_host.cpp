@@ -2,7 +2,8 @@
 //        ending_host plugin FILE
 //
 // Ends with status 7 while host threads, asynchronous calls and Python's threads are all at work.
-// OWNER says which kind of static holds the manager. Without it, main does.
+// OWNER says which kind of static holds the manager. Without it, main does. With TORCH set, the
+// calls run operators.
 
 #include <dlfcn.h>
 #include <pyplex/pyplex.h>
@@ -38,7 +39,7 @@ std::optional<pyplex::InterpreterManager> startIf(bool wanted) {
 const std::optional<pyplex::InterpreterManager> global = startIf(isOwner("global"));
 
 constexpr const char* kModel = R"(
-import atexit, threading, time
+import atexit, os, threading, time
 print("buffered")
 atexit.register(print, "exit handler")
 def forever(step):
@@ -46,6 +47,9 @@ def forever(step):
 for step in time.sleep, abs:
     threading.Thread(target=forever, args=[step], daemon=True).start()
 def work(): return time.sleep(0.001)
+if "TORCH" in os.environ:
+    import torch
+    def work(): return torch.ones(64, 64) @ torch.ones(64, 64)
 )";
 
 void keepCalling(const pyplex::ReplicatedObj& model) {

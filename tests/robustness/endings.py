@@ -12,7 +12,9 @@ class Ending:
     finalised: int | None = 2
 
     def __str__(self) -> str:
-        return f"{self.how}-{self.variables.get('OWNER', 'main')}"
+        return f"{self.how}-{self.variables.get('OWNER', 'main')}" + "-torch" * (
+            "TORCH" in self.variables
+        )
 
     def command(self, build: Path) -> list[str | Path]:
         folder = build / "tests/robustness"
@@ -41,6 +43,8 @@ ENDINGS = [
     Ending("return", {"OWNER": "function"}),
     Ending("exit", finalised=0),
     Ending("exit", STATIC),
+    Ending("exit", {"TORCH": "1"}, finalised=0),
+    Ending("exit", STATIC | {"TORCH": "1"}),
     Ending("exit-on-a-thread", STATIC),
     Ending("exit-in-a-child", STATIC),
     Ending("exit-in-a-host-function", STATIC, finalised=1),

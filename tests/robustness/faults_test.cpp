@@ -139,18 +139,27 @@ TEST_P(Sweep, StartingAManager) {
   EXPECT_GT(errors, 0);
 }
 
-TEST_P(Sweep, GrowingAManager) {
-  const int errors = sweep(GetParam(), 15, true, [](const Attempt& attempt) {
+/// `change` starts one interpreter, which is then one of `size`.
+void sweepChange(Fault fault, std::size_t size, void (*change)(const InterpreterManager&)) {
+  const int errors = sweep(fault, 15, true, [&](const Attempt& attempt) {
     const LeakCheck leaks;
     const InterpreterManager manager(optionsFor(1));
     const ReplicatedObj one = define(manager, "def f(): return 1");
     one.warmUp();
-    const bool grew = attempt([&] { manager.grow(1); });
+    const bool changed = attempt([&] { change(manager); });
     EXPECT_TRUE(eventually([&] { return manager.stats().busy == 0; }));
-    expectServes(manager, grew ? 2 : 1);
+    expectServes(manager, changed ? size : 1);
     EXPECT_EQ(one(), Value(1));
   });
   EXPECT_GT(errors, 0);
+}
+
+TEST_P(Sweep, GrowingAManager) {
+  sweepChange(GetParam(), 2, [](const InterpreterManager& manager) { manager.grow(1); });
+}
+
+TEST_P(Sweep, ReplacingAnInterpreter) {
+  sweepChange(GetParam(), 1, [](const InterpreterManager& manager) { manager.replace(0); });
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, Sweep, ::testing::ValuesIn(kFaults));
@@ -253,11 +262,7 @@ TEST(Limits, OnThreads) {
 }
 
 // A sanitizer's allocator ends the process when it meets these limits.
-#ifndef __has_feature
-#define __has_feature(feature) 0
-#endif
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) && \
-    !__has_feature(address_sanitizer) && !__has_feature(thread_sanitizer)
+#if !PYPLEX_IS_SANITIZED
 TEST(Limits, OnMemory) {
   const auto inUse = [](const std::string& key) {
     const std::string status = readFile("/proc/self/status");

@@ -126,6 +126,7 @@ class Namespace {
   void release(std::function<void()> afterwards = {}) noexcept;
 
  private:
+  friend class detail::NamespaceState;
   detail::NamespaceState* state_;
 };
 
