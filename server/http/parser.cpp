@@ -92,6 +92,12 @@ class RequestParser::State final : public http::basic_parser<true> {
     }
   }
 
+  // Only a newer Boost has this function to override, and sends trailers here instead.
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Winconsistent-missing-override"
+#endif
+  void on_trailer_field_impl(http::field, Text, Text, ErrorCode&) {}
+
   void on_chunk_header_impl(std::uint64_t size, Text, ErrorCode&) override {
     if (size > maxBodyBytes - request.body.size()) throw bodyTooLarge("the body", maxBodyBytes);
   }
