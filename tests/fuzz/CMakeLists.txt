@@ -1,13 +1,13 @@
 # One libFuzzer program for each thing that we parse. scripts/fuzz builds and runs them.
 
-set(fuzzers archive config elf ld_cache npy request)
+set(fuzzers archive config elf ld_cache linking npy request)
 
 # Any other build only tells clang-tidy how to compile them.
 if(NOT PYPLEX_SANITIZE MATCHES fuzzer-no-link)
   list(TRANSFORM fuzzers APPEND .cpp)
   add_library(pyplex_fuzzers OBJECT EXCLUDE_FROM_ALL fuzz.cpp ${fuzzers})
   pyplex_target(pyplex_fuzzers)
-  target_link_libraries(pyplex_fuzzers PRIVATE pyplex::pyplex)
+  target_link_libraries(pyplex_fuzzers PRIVATE pyplex::pyplex pyplex::loader)
   return()
 endif()
 
@@ -36,10 +36,19 @@ list(REMOVE_ITEM libraries pyplex::pyplex)
 parts(fuzzed_protocol ${sources} server/models/config.cpp)
 target_link_libraries(fuzzed_protocol PUBLIC fuzzed_values PRIVATE ${libraries})
 
+# The loader's library exports none of its parts.
+get_target_property(sources pyplex_loader SOURCES)
+list(FILTER sources EXCLUDE REGEX TARGET_OBJECTS)
+list(TRANSFORM sources PREPEND loader/)
+parts(fuzzed_loader ${sources})
+target_include_directories(fuzzed_loader PUBLIC "${PROJECT_SOURCE_DIR}/loader/include")
+target_link_libraries(fuzzed_loader PRIVATE pyplex_loader_parsers ${CMAKE_DL_LIBS})
+
 set(archive_parser pyplex_archive)
 set(config_parser fuzzed_protocol)
 set(elf_parser pyplex_loader_parsers)
 set(ld_cache_parser pyplex_loader_parsers)
+set(linking_parser fuzzed_loader)
 set(npy_parser fuzzed_npy)
 set(request_parser fuzzed_protocol)
 foreach(name IN LISTS fuzzers)

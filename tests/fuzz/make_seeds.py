@@ -61,6 +61,10 @@ def elf(work):
         yield data[: max(offset + size for offset, size in segments)]
 
 
+def linking(work):
+    return elf(work)
+
+
 def ld_cache(work):
     list(libraries(work))
     (work / "etc").mkdir()
@@ -189,7 +193,7 @@ def config(work):
 
 def main(target, folder):
     warnings.simplefilter("ignore")
-    make = {f.__name__: f for f in (archive, config, elf, ld_cache, npy, request)}[target]
+    make = {f.__name__: f for f in (archive, config, elf, ld_cache, linking, npy, request)}[target]
     with tempfile.TemporaryDirectory() as work:
         for number, seed in enumerate(make(Path(work))):
             Path(folder, f"seed-{number}").write_bytes(seed)
