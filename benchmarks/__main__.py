@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import call, http_load, memory, report, starting, throughput, tls
+from benchmarks import call, http_load, memory, pool, report, starting, throughput, tls
 from benchmarks.contenders import describe_python
 from benchmarks.results import Result, read_results
 from benchmarks.settings import CORES, OPTIONAL_PEERS, ROOT, BenchmarkError, Settings, Unavailable
@@ -18,6 +18,7 @@ MEASURES = {
     "resnet": throughput.resnet,
     "distilbert": throughput.distilbert,
     "call": call.measure,
+    "pool": pool.measure,
     "tls": tls.measure,
     "start": starting.measure_start,
     "load": starting.measure_load,

@@ -1,4 +1,5 @@
 // Usage: pyplex_worker N. N threads on N interpreters, as a worker: see benchmarks/workers.py.
+// Its further command, "run-pinned", is "run" with each thread holding one interpreter throughout.
 #include <pyplex/pyplex.h>
 
 #include "benchmarks/programs/commands.h"
@@ -42,6 +43,11 @@ void serve(std::size_t interpreters) {
     last = tools::runClosedLoop(model, inputs, interpreters, toDuration(seconds));
     return std::to_string(last.callsPerSecond);
   };
+  const auto runPinned = [&](const std::string& seconds) {
+    last = tools::runClosedLoop(model, inputs, interpreters, toDuration(seconds),
+                                manager.allInstances());
+    return std::to_string(last.callsPerSecond);
+  };
   const auto save = [&](const std::string& prefix) {
     for (std::size_t i = 0; i < last.lastOutputs.size(); ++i) {
       tools::OutputFile file(prefix + std::to_string(i) + ".npy");
@@ -50,7 +56,12 @@ void serve(std::size_t interpreters) {
     }
     return "ok";
   };
-  obey({{"load", load}, {"unload", unload}, {"warm", warm}, {"run", run}, {"save", save}});
+  obey({{"load", load},
+        {"unload", unload},
+        {"warm", warm},
+        {"run", run},
+        {"run-pinned", runPinned},
+        {"save", save}});
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <optional>
 
 #include "tools/support/threads.h"
 
@@ -20,12 +21,15 @@ Inputs withOwnTensors(Inputs inputs) {
 }  // namespace
 
 LoadResult runClosedLoop(const ReplicatedObj& model, const Inputs& inputs, std::size_t callers,
-                         std::chrono::duration<double> duration) {
+                         std::chrono::duration<double> duration,
+                         const std::vector<Interpreter>& pinnedTo) {
   LoadResult result;
   std::mutex resultMutex;
   std::atomic<bool> failed = false;
 
-  runOnThreads(callers, [&](std::size_t) {
+  runOnThreads(callers, [&](std::size_t caller) {
+    std::optional<InterpreterSession> session;
+    if (!pinnedTo.empty()) session = pinnedTo.at(caller).acquireSession();
     const Inputs own = withOwnTensors(inputs);
     LatencyHistogram latencies;
     Value output;

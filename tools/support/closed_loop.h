@@ -24,8 +24,10 @@ struct LoadResult {
 };
 
 /// Each caller is a thread with its own copy of the input tensors, and makes at least one call.
-/// The first error stops them all, and is thrown.
+/// The first error stops them all, and is thrown. With `pinnedTo`, each holds one of those for the
+/// whole run.
 LoadResult runClosedLoop(const ReplicatedObj& model, const Inputs& inputs, std::size_t callers,
-                         std::chrono::duration<double> duration);
+                         std::chrono::duration<double> duration,
+                         const std::vector<Interpreter>& pinnedTo = {});
 
 }  // namespace pyplex::tools
