@@ -18,7 +18,7 @@ ensure_libraries_python() {
 has_torch() { probe "$1/bin/python" has torch numpy; }
 has_numpy() { probe "$1/bin/python" has numpy; }
 
-create_python_314() { conda_create "$1" python=3.14 'pytorch=*=cpu*' numpy; }
+create_python_314() { conda_create_with_torch "$1" 3.14 '' numpy; }
 
 # conda-forge has no torch for it, so that is PyPI's. CUDA's libraries take 3 GiB and are the same
 # for every Python, so they are linked from python-newest.

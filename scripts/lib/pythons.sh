@@ -9,6 +9,16 @@ conda_create() {
   "$(conda_tool)" create --yes --quiet --override-channels --channel conda-forge --prefix "$@"
 }
 
+# conda_create_with_torch FOLDER PYTHON_VERSION TORCH_VERSION NUMPY: an empty version is
+# any. torch is PyPI's where conda-forge has none for the machine.
+conda_create_with_torch() {
+  conda_create "$1" "python=$2" "pytorch=${3:-*}=cpu*" "$4" && return
+  say "conda-forge could not supply that for $(uname -m), so trying pip"
+  rm -rf "$1"
+  conda_create "$1" "python=$2" pip
+  "$1/bin/python" -I -m pip install --progress-bar off "torch${3:+==$3}" "$4"
+}
+
 # venv_create BASE_PYTHON FOLDER REQUIREMENT...
 venv_create() {
   say "Installing ${*:3} with pip into $2"
@@ -80,7 +90,7 @@ ensure_oldest_python() { ensure_cached python-oldest check_oldest_python create_
 check_oldest_python() { probe "$1/bin/python" has torch numpy; }
 create_oldest_python() {
   if conda_tool >/dev/null; then
-    conda_create "$1" python=3.10 'pytorch=1.13=cpu*' 'numpy<2'
+    conda_create_with_torch "$1" 3.10 '1.13.*' 'numpy<2'
   else
     ensure_base_python 10 10
     venv_create "$base_python" "$1" 'torch==1.13.*' 'numpy<2'
