@@ -11,6 +11,8 @@ namespace {
 
 // A chunk is this many bytes of code, then as many of records. It is a multiple of every page size.
 constexpr std::size_t kHalfChunk = 64 * 1024;
+// Each thunk starts with a landing pad.
+constexpr std::uint32_t kEveryFeature = UINT32_MAX;
 static_assert(sizeof(Thunk::Record) == kThunkSize);
 
 struct Pool {
@@ -22,7 +24,7 @@ struct Pool {
     }
     __builtin___clear_cache(reinterpret_cast<char*>(code),
                             reinterpret_cast<char*>(code + kHalfChunk));
-    protect(chunk.start(), kHalfChunk, PROT_READ | PROT_EXEC);
+    protect(chunk.start(), kHalfChunk, PROT_READ | PROT_EXEC | kArch.codeProtection(kEveryFeature));
     chunks.push_back(std::move(chunk));
     for (std::size_t at = 0; at < kHalfChunk; at += kThunkSize) {
       giveBack(reinterpret_cast<Thunk::Record*>(code + kHalfChunk + at));

@@ -38,8 +38,12 @@ constexpr RelocationType kRelocations[] = {
     {R_AARCH64_ABS16, Kind::Unsupported, "R_AARCH64_ABS16"},
     {R_AARCH64_PREL64, Kind::Unsupported, "R_AARCH64_PREL64"},
     {R_AARCH64_PREL32, Kind::Unsupported, "R_AARCH64_PREL32"},
+    {R_AARCH64_PREL16, Kind::Unsupported, "R_AARCH64_PREL16"},
     {580, Kind::Unsupported, "R_AARCH64_AUTH_ABS64"},
     {1041, Kind::Unsupported, "R_AARCH64_AUTH_RELATIVE"},
+    {1042, Kind::Unsupported, "R_AARCH64_AUTH_GLOB_DAT"},
+    {1043, Kind::Unsupported, "R_AARCH64_AUTH_TLSDESC"},
+    {1044, Kind::Unsupported, "R_AARCH64_AUTH_IRELATIVE"},
 };
 
 [[gnu::constructor]] void detectSve() { pyplexHasSve = (getauxval(AT_HWCAP) & kHwcapSve) != 0; }

@@ -34,6 +34,8 @@ Segment* Segment::create(Heap& heap, std::size_t size) noexcept {
   // Its members start as zeros, and most of them are never touched.
   auto* segment = reinterpret_cast<Segment*>(mapAligned(size));
   if (!segment) return nullptr;
+  // With 16K pages, the first write could make all of it resident, as one huge page.
+  if (size == kSegmentSize && systemPageSize() != 4096) madvise(segment, size, MADV_NOHUGEPAGE);
   segment->heap = &heap;
   segment->size = size;
   segment->setTaken(true);

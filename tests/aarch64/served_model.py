@@ -1,13 +1,17 @@
-"""Exports a package with this machine's torch, and checks what serve_model made of it."""
+"""Exports a package with this machine's torch, and checks what a host makes of it."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
 import torch
-from machines import BUILD, Command, Outcome
+from machines import BUILD, ROOT, Command, Outcome
 from small_model import SmallModel
 from torch.package import PackageExporter
+
+sys.path.append(str(ROOT / "tests/server"))
+from harness import PATIENCE, Server, tensor
 
 
 class ServedModel:
@@ -21,6 +25,7 @@ class ServedModel:
             exporter.extern("**")
             exporter.save_pickle("model", "model.pkl", model)
             exporter.save_binary("example", "image", image.numpy().tobytes())
+        self.image = image
         with torch.no_grad():
             self.expected = torch.cat([model(image), model(image)])
 
@@ -43,3 +48,11 @@ class ServedModel:
         assert first["facts"].pop("address_of_none") != second["facts"].pop("address_of_none")
         assert first["facts"] == second["facts"]
         return first["facts"]
+
+    def check_server(self, *command: Path) -> None:
+        """`command` runs a pyplex, whose server must answer one request."""
+        options = ["--model", f"small={self.package}", "-n", 2, "--request-timeout", PATIENCE]
+        with Server(*options, command=command) as server:
+            outputs = server.infer("small", tensor("image", self.image.tolist())).outputs()
+        scores = torch.tensor(outputs["output_0"])
+        torch.testing.assert_close(scores, self.expected[0], rtol=1e-5, atol=1e-6)

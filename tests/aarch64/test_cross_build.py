@@ -16,13 +16,20 @@ def tool(name, *arguments):
 
 
 def is_for_the_target(path):
-    return any(Path(BUILD, path).resolve().is_relative_to(top.resolve()) for top in (ROOT, CACHE))
+    toolchain = CACHE / "toolchain"
+    allowed = (
+        ROOT,
+        SYSROOT,
+        toolchain / "lib/gcc/aarch64-conda-linux-gnu",
+        toolchain / "lib/python3.13/site-packages/pybind11/include",
+    )
+    return any(Path(BUILD, path).resolve().is_relative_to(top.resolve()) for top in allowed)
 
 
 def our_libraries():
-    libraries = [BUILD / "lib/libpyplex.so", *BUILD.glob("lib/pyplex/*.so")]
-    assert len(libraries) > 1, "there is no bridge"
-    return libraries
+    bridges = list(BUILD.glob("lib/pyplex/*.so"))
+    assert bridges
+    return [BUILD / "lib/libpyplex.so", BUILD / "lib/libpyplex_loader.so", *bridges]
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +87,8 @@ def test_our_code_has_landing_pads_and_signs_return_addresses():
         assert "AArch64 feature: BTI, PAC" in tool("readelf", "-n", library), library
 
 
-def test_atomics_choose_lse_at_run_time():
-    symbols = tool("nm", BUILD / "lib/libpyplex.so")
+@pytest.mark.parametrize("library", ["libpyplex.so", "libpyplex_loader.so"])
+def test_atomics_choose_lse_at_run_time(library):
+    symbols = tool("nm", BUILD / "lib" / library)
     assert "__aarch64_have_lse_atomics" in symbols
     assert "__aarch64_cas" in symbols

@@ -28,7 +28,7 @@ def build():
         "CMAKE_CXX_COMPILER": f"{compilers}-g++",
         "CMAKE_PREFIX_PATH": TOOLCHAIN,
         "CMAKE_EXE_LINKER_FLAGS": f"{link},-rpath={GLIBC},-rpath={TOOLCHAIN}/lib",
-        "PYPLEX_BUILD_SERVER": "OFF",  # This toolchain lacks its libraries.
+        "PYPLEX_BUILD_SERVER": "ON",
         "PYPLEX_FIXTURE_CLANG": "OFF",  # It would link against this machine's glibc.
         "PYPLEX_PYTHONS": sys.executable,
         "PYPLEX_PYBIND11_INCLUDE_DIR": CACHE
@@ -60,3 +60,7 @@ def test_serving_a_model(build, served_model):
 def test_an_aarch64_python_is_refused(build, served_model):
     outcome = Native().run(served_model.command(PYTHONS["debian"], build=build))
     outcome.check_wrong_architecture(PYTHONS["debian"])
+
+
+def test_the_server(build, served_model):
+    served_model.check_server(build / "bin/pyplex")

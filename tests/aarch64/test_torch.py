@@ -3,7 +3,18 @@
 from itertools import product
 
 import pytest
-from machines import BUILD, CPUS, DEFAULT_CPU, PYTHONS, Command, Cpu, Kernel16K, Pages64K
+from machines import (
+    BUILD,
+    CPUS,
+    DEFAULT_CPU,
+    PYTHONS,
+    ROOT,
+    Command,
+    Cpu,
+    Kernel16K,
+    Pages64K,
+    output_of,
+)
 
 
 def serve(served_model, machine, stack, compute_threads=1):
@@ -37,17 +48,11 @@ def test_with_64k_pages(served_model):
 def test_more_copies_of_pypis_c10_than_static_tls_has_room_for_whole():
     """Its allocator has initial-exec variables, and glibc has room for 3 copies of all its TLS."""
     library = next(PYTHONS["pypi"].parents[1].glob("lib/*/site-packages/torch/lib/libc10.so"))
-    code = f"""
-import ctypes, os
-allocate = ctypes.CDLL({str(library)!r})._ZN3c109alloc_cpuEm
-allocate.restype = ctypes.c_void_p
-ctypes.memset(allocate(4096), 1, 4096)
-os.write(1, b"ok\\n")"""
-    command = [BUILD / "bin/pyplex", "python", "--python", PYTHONS["pypi"], "-n", "64", "-c", code]
-    assert DEFAULT_CPU.run(Command(command)).check() == "ok\n" * 64
+    command = Command([BUILD / "bin/load_copies", library, "64"])
+    assert DEFAULT_CPU.run(command).check() == "64 copies\n"
 
 
-def test_the_command_runs_code_in_each_interpreter():
-    code = "import os, platform; os.write(1, f'{platform.machine()}\\n'.encode())"
-    command = Command([BUILD / "bin/pyplex", "python", "-n", "2", "-c", code])
-    assert DEFAULT_CPU.run(command).check() == "aarch64\naarch64\n"
+def test_the_script_runs_the_command():
+    code = "import os, platform, torch; os.write(1, f'{platform.machine()} {torch.ones(2)}\\n'.encode())"
+    output = output_of(ROOT / "scripts/aarch64", "run", "python", "-n", "2", "-c", code)
+    assert output.endswith("aarch64 tensor([1., 1.])\n" * 2)

@@ -16,6 +16,9 @@ add_executable(
   release_test.cpp
   support.cpp
   tls_test.cpp)
+if(PYPLEX_ARCH STREQUAL "aarch64")
+  target_sources(pyplex_loader_test PRIVATE aarch64_test.cpp)
+endif()
 target_link_libraries(pyplex_loader_test PRIVATE pyplex::loader pyplex_loader_parsers
                                                  GTest::gtest_main Threads::Threads ${CMAKE_DL_LIBS})
 list(JOIN variants " " variant_words)

@@ -2,18 +2,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <cstring>
-
 #include "tests/loader/support.h"
 
 namespace pyplex::loader::test {
 namespace {
-
-template <typename T>
-std::string patched(std::string contents, std::size_t offset, T value) {
-  std::memcpy(&contents[offset], &value, sizeof value);
-  return contents;
-}
 
 class Failure : public testing::Test {
  protected:

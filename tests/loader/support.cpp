@@ -118,17 +118,17 @@ ParsedFile::ParsedFile(const std::string& path)
       segments(detail::parseSegmentsOfFile(bytesOf(contents), detail::kArch.machine)),
       dynamic(parseDynamicTable(detail::ImageView::ofFile(bytesOf(contents), segments))) {}
 
-bool ParsedFile::has(Kind kind, const std::string& symbol) const {
+const Elf64_Rela* ParsedFile::find(Kind kind, const std::string& symbol) const {
   for (const auto& table : {dynamic.relocations, dynamic.pltRelocations}) {
     for (const Elf64_Rela& relocation : table) {
       const Elf64_Sym& entry = dynamic.symbols.at(ELF64_R_SYM(relocation.r_info));
       if (dynamic.symbols.string(entry.st_name) != symbol) continue;
       for (const detail::RelocationType& type : detail::kArch.relocations) {
-        if (type.number == ELF64_R_TYPE(relocation.r_info) && type.kind == kind) return true;
+        if (type.number == ELF64_R_TYPE(relocation.r_info) && type.kind == kind) return &relocation;
       }
     }
   }
-  return false;
+  return nullptr;
 }
 
 std::size_t ParsedFile::offsetOf(const void* pointer) const {

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <pyplex/loader.h>
 
+#include <cstring>
 #include <functional>
 #include <string>
 #include <vector>
@@ -33,6 +34,12 @@ testing::AssertionResult mentions(const std::string& text, const std::vector<std
 std::string readFile(const std::string& path);
 detail::Bytes bytesOf(const std::string& text);
 
+template <typename T>
+std::string patched(std::string contents, std::size_t offset, T value) {
+  std::memcpy(&contents[offset], &value, sizeof value);
+  return contents;
+}
+
 /// Runs `body` in a child process, and returns its output followed by "exit N" or "signal N".
 std::string inChild(const std::function<void()>& body);
 
@@ -47,8 +54,9 @@ void expectSameAsGlibc(const std::string& library, const std::string& scenario);
 struct ParsedFile {
   explicit ParsedFile(const std::string& path);
 
-  /// Whether it has such a relocation. An empty name means one without a symbol.
-  bool has(Kind kind, const std::string& symbol = "") const;
+  /// The first such relocation, or null. An empty name means one without a symbol.
+  const Elf64_Rela* find(Kind kind, const std::string& symbol) const;
+  bool has(Kind kind, const std::string& symbol = "") const { return find(kind, symbol); }
   /// Where in the file something that `dynamic` points to is.
   std::size_t offsetOf(const void* pointer) const;
 
