@@ -12,8 +12,9 @@ namespace pyplex::loader::detail {
 /// hook for the process, and null removes it.
 [[gnu::visibility("default")]] void setNewThreadHook(void (*hook)() noexcept) noexcept;
 
-/// Calls `action` while any thread that ends skips the namespace's thread-local destructors, unless
-/// the namespace started it. Those that have begun get about a second to finish first.
+/// Calls `action` while no thread runs the namespace's thread-local destructors, but those that it
+/// has started. Destructors that have begun get about a second to finish first. A thread that ends
+/// meanwhile waits about a second, and then skips them.
 [[gnu::visibility("default")]] void runWithoutVisitors(Namespace& space, void (*action)());
 
 }  // namespace pyplex::loader::detail

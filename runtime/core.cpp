@@ -172,7 +172,7 @@ void Core::shutDown() noexcept {
   }
   timer_.stop();
   // A callback may be inside a call that never returns. One that is merely running gets a moment.
-  notifier_.finish(std::max(deadline, fromNow(options_.gracePeriod)));
+  notifier_.finish(std::max(deadline, fromNow(std::chrono::milliseconds(100))));
   registry_.clear();
   warmUps_.clear();
   options_.environmentFor = nullptr;

@@ -3,6 +3,7 @@
 #include <pyplex/errors.h>
 
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "runtime/core.h"
@@ -40,7 +41,6 @@ struct Exported : Loan, PyplexFunction {
         function(std::move(host)) {}
 
   Value run(const PyplexArguments& arguments) const {
-    const Core::HostCall running(caller->core());
     const Guest guest(*caller);
     PyplexNode* cursor = arguments.nodes;
     Args args(arguments.positional);
@@ -50,9 +50,13 @@ struct Exported : Loan, PyplexFunction {
 
   static PyplexReturn* invoke(PyplexFunction* base, const PyplexArguments* arguments) noexcept {
     const auto& self = *static_cast<Exported*>(base);
+    // It lasts until a result that nothing will read has been dropped, which is the host's code
+    // too.
+    std::optional<Core::HostCall> running;
     try {
       auto returned = std::make_unique<Returned>(self.caller);
       try {
+        running.emplace(self.caller->core());
         returned->value = self.run(*arguments);
         returned->nodes = returned->message.add(returned->value).arguments().nodes;
       } catch (const std::exception& error) {

@@ -74,11 +74,11 @@ class TaskThread {
   const std::shared_ptr<TaskQueue>& queue() const noexcept { return queue_; }
 
   /// Closes the queue and waits for the thread, unless that is the caller. If a task still runs at
-  /// the deadline, it is left to run, and the caller runs those behind it.
+  /// the deadline, the thread is left to go on.
   void finish(std::chrono::steady_clock::time_point deadline) noexcept {
     queue_->close();
     if (thread_.get_id() == std::this_thread::get_id()) return;
-    served_.wait_until(deadline) == std::future_status::ready ? thread_.join() : queue_->serve();
+    if (served_.wait_until(deadline) == std::future_status::ready) thread_.join();
   }
 
  private:

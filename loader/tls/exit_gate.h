@@ -11,13 +11,15 @@ namespace pyplex::loader::detail {
 /// or the release of its memory.
 class ExitGate {
  public:
-  /// Does nothing once the gate is closed.
+  /// Does nothing, and returns false, while the gate is closed.
   template <typename Destructor>
-  void run(const Destructor& destructor) {
+  bool run(const Destructor& destructor) {
     // Sequentially consistent on both sides: either we see the gate closed, or close() sees us.
     running_.fetch_add(1);
-    if (!closed_.load()) destructor();
+    const bool isOpen = !closed_.load();
+    if (isOpen) destructor();
     running_.fetch_sub(1);
+    return isOpen;
   }
 
   /// Waits for destructors that have begun. False if one still runs after about a second, as when

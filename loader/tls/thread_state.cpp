@@ -1,8 +1,10 @@
 #include "loader/tls/thread_state.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "loader/namespace_state.h"
 #include "loader/tls/keys.h"
@@ -30,6 +32,9 @@ void onThreadExit(void* value) {
   returnThreadCache();
   const StartedThread* started = state->started;
   pyplexThread = {};
+  if (state->skippedADestructor) {
+    for (ThreadState::OwnedBlock& block : state->ownedBlocks) std::ignore = block.memory.release();
+  }
   delete state;
   if (started) started->space->endThread(*started);
 }
@@ -73,8 +78,16 @@ void runThroughGates(NamespaceState& space, void (*destructor)(void*), void* arg
       if (pinned) pinned->pins.fetch_sub(1, std::memory_order_release);
     });
   };
-  const StartedThread* started = pyplexThread.state->started;
-  started && started->space == &space ? run() : space.visitorGate.run(run);
+  ThreadState& thread = *pyplexThread.state;
+  if (thread.started && thread.started->space == &space) return run();
+  while (!space.visitorGate.run(run)) {
+    // Whoever has closed it may be waiting for this thread.
+    if (++thread.millisecondsAtGates > 1000) {
+      thread.skippedADestructor = true;
+      return;
+    }
+    usleep(1000);
+  }
 }
 
 void runThreadDestructors(const NamespaceState* space) {

@@ -48,6 +48,9 @@ struct ThreadState {
   std::string dlError;
   bool dlErrorPending = false;
   bool exiting = false;
+  int millisecondsAtGates = 0;
+  /// The namespace's code runs on, and may still point into this thread's blocks.
+  bool skippedADestructor = false;
 };
 
 /// The loader's own static TLS. It is small, because glibc has little to spare for a library that

@@ -84,6 +84,19 @@ TEST(Sharing, AReplicaOutlivesItsPackageAndCanStillLoadFromIt) {
   EXPECT_TRUE(isFreedSoon("lazy"));
 }
 
+TEST(Sharing, FreeingAGraphLeavesAnotherItsSourceAndWrappedFunctions) {
+  const InterpreterSession session = torchManager().acquire();
+  const Obj kept = session.fromMovable(loadModel("fx.pt"));
+  const std::string bytes = readFile(modelPath("fx.pt"));
+  torchManager().loadPackageFromBytes(bytes, "passing").loadModel();
+  ASSERT_TRUE(isFreedSoon("passing"));
+  loadModel("mlp.pt");
+  for (const char* text : {"__import__('inspect').getsource(x.forward)",
+                           "__import__('torch').fx.symbolic_trace(x).code"}) {
+    EXPECT_NE(evaluate(session, kept, text).toString().find("squash("), std::string::npos);
+  }
+}
+
 TEST(Sharing, TheLoadThatImportsTorchIsFreedToo) {
   const InterpreterManager manager(1);
   const std::string bytes = readFile(modelPath("fx.pt"));

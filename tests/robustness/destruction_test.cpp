@@ -168,7 +168,8 @@ TEST(Lifetime, HostThreadsComeAndGoWhileInterpretersAreReplaced) {
   replacing.get();
 }
 
-TEST(Lifetime, AHostThreadEndsDuringFinalisingWithAnObjectInTorchsState) {
+/// The last exit handler keeps the GIL for that long, so whoever asks for it meanwhile is too late.
+void endAThreadDuringFinalising(int microseconds) {
   std::optional<InterpreterManager> manager(optionsFor(1));
   std::promise<void> finalising;
   manager->registerFunction("host", "finalising", [&](const Args&, const Kwargs&) {
@@ -176,11 +177,10 @@ TEST(Lifetime, AHostThreadEndsDuringFinalisingWithAnObjectInTorchsState) {
     return Value();
   });
   std::optional<Visitor> visitor;
-  // The last exit handler keeps the GIL, so whoever asks for it meanwhile asks too late.
   visitor.emplace([&] {
-    manager->acquire().exec(R"(
+    manager->acquire().exec("pause = " + std::to_string(microseconds) + R"(
 import atexit, ctypes, host
-atexit.register(ctypes.PyDLL(None).usleep, 300_000)
+atexit.register(ctypes.PyDLL(None).usleep, pause)
 atexit.register(host.finalising)
 import torch
 torch.set_default_device("cpu"))");
@@ -191,32 +191,36 @@ torch.set_default_device("cpu"))");
     visitor.reset();
   });
   manager.reset();
-  ASSERT_EQ(ended.wait_for(60s), std::future_status::ready);
+  EXPECT_EQ(ended.wait_for(60s), std::future_status::ready);
+  if (::testing::Test::HasFailure()) std::_Exit(EXIT_FAILURE);  // That thread cannot be joined.
 }
 
-TEST(Lifetime, ACallbackThatBlocksDoesNotHoldUpTheManager) {
+TEST(Lifetime, AHostThreadEndsDuringFinalisingWithAnObjectInTorchsState) {
+  endAThreadDuringFinalising(300'000);
+  endAThreadDuringFinalising(2'000'000);
+}
+
+TEST(Lifetime, CallbacksThatBlockDoNotHoldUpTheManager) {
   InterpreterOptions options = optionsFor(1);
-  options.shutdownTimeout = options.gracePeriod = 50ms;
+  options.shutdownTimeout = 50ms;
   std::optional<InterpreterManager> manager(options);
   const ReplicatedObj model = define(*manager, "f = int");
   std::promise<void> release;
   const auto outcomes = std::make_shared<std::atomic<int>>(0);
+  const ResultCallback block = [outcomes, released = release.get_future().share()](
+                                   const Value&, const std::exception_ptr&) {
+    ++*outcomes;
+    released.wait();
+  };
   {
     const InterpreterSession busy = manager->acquire();
-    for (int call = 0; call < 2; ++call) {
-      model.callAsync({}, {}, CallOptions::withTimeout(1ms),
-                      [outcomes, released = call == 0 ? release.get_future().share()
-                                                      : std::shared_future<void>()](
-                          const Value&, const std::exception_ptr&) {
-                        ++*outcomes;
-                        if (released.valid()) released.wait();
-                      });
-    }
+    for (int call = 0; call < 2; ++call)
+      model.callAsync({}, {}, CallOptions::withTimeout(1ms), block);
     ASSERT_TRUE(eventually([&] { return *outcomes == 1 && manager->stats().queued == 0; }));
   }
   manager.reset();
-  EXPECT_EQ(*outcomes, 2);
   release.set_value();
+  EXPECT_TRUE(eventually([&] { return *outcomes == 2; }));
 }
 
 TEST(Load, NoCallWaitsForABusyInterpreterWhileAnotherIsFree) {
