@@ -53,6 +53,8 @@ def test_more_copies_of_pypis_c10_than_static_tls_has_room_for_whole():
 
 
 def test_the_script_runs_the_command():
-    code = "import os, platform, torch; os.write(1, f'{platform.machine()} {torch.ones(2)}\\n'.encode())"
+    code = """
+import os, platform, torch
+os.write(1, f"{platform.machine()} {torch.ones(2)}\\n".encode())"""
     output = output_of(ROOT / "scripts/aarch64", "run", "python", "-n", "2", "-c", code)
     assert output.endswith("aarch64 tensor([1., 1.])\n" * 2)
