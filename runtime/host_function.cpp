@@ -50,8 +50,7 @@ struct Exported : Loan, PyplexFunction {
 
   static PyplexReturn* invoke(PyplexFunction* base, const PyplexArguments* arguments) noexcept {
     const auto& self = *static_cast<Exported*>(base);
-    // It lasts until a result that nothing will read has been dropped, which is the host's code
-    // too.
+    // It outlasts a result that nothing will read, since dropping that runs the host's code too.
     std::optional<Core::HostCall> running;
     try {
       auto returned = std::make_unique<Returned>(self.caller);

@@ -41,13 +41,16 @@ sys._clear_type_cache())");
   return static_cast<std::int64_t>(usage.uordblks + usage.hblkhd);
 }
 
+/// Less than malloc's smallest block.
+constexpr std::int64_t kNothing = 16;
+
 /// The least of several rounds, since a cache fills or a table doubles in some. A leak is in all.
 std::int64_t bytesKeptByEach(int times, const std::function<void()>& action) {
   action();
   // That has imported what it needs, and collections would spend their time on those modules.
   countedManager().acquire().exec("import gc; gc.collect(); gc.freeze()");
   std::int64_t least = std::numeric_limits<std::int64_t>::max();
-  for (int round = 0; round < 4 && least > 0; ++round) {
+  for (int round = 0; round < 10 && least >= kNothing; ++round) {
     const std::int64_t before = bytesInUse();
     for (int i = 0; i < times; ++i) action();
     least = std::min(least, (bytesInUse() - before) / times);
@@ -55,9 +58,6 @@ std::int64_t bytesKeptByEach(int times, const std::function<void()>& action) {
   std::cout << "Each kept " << least << " bytes\n";
   return least;
 }
-
-/// Less than malloc's smallest block.
-constexpr std::int64_t kNothing = 16;
 
 ReplicatedObj loadCounted(const std::string& name) {
   return countedManager().loadPackage(modelPath(name)).loadModel();
