@@ -22,7 +22,7 @@ Globals = dict[str, Any]
 _stale_sources: list[str] = []
 _stale_graphs: list[int] = []  # the ids of their globals, which the table keeps alive
 _stale_packages: list[str] = []  # the start of their modules' names
-_nesting = 0  # how many loads the holder of the load lock is in
+_is_loading = False  # under the load lock, which is reentrant since loads can nest
 
 
 def _sources() -> dict[str, str]:
@@ -52,6 +52,8 @@ def _forget_stale_entries() -> None:
         _sources().pop(name, None)
         linecache.cache.pop(name, None)
     graphs, packages = set(_take(_stale_graphs)), tuple(_take(_stale_packages))
+    if not graphs and not packages:
+        return
 
     def is_stale(names: Globals) -> bool:
         return id(names) in graphs or str(names.get("__name__")).startswith(packages)
@@ -74,17 +76,19 @@ def forget_modules_with(archive: Archive, prefix: str) -> None:
 @contextlib.contextmanager
 def loading_from(archive: Archive | None) -> Iterator[None]:
     """Holds the load lock. What FX notes meanwhile goes with the archive of the outermost load."""
-    global _nesting
+    global _is_loading
     with load_lock:
-        if _nesting == 0:
-            _forget_stale_entries()
+        if _is_loading:
+            yield
+            return
+        _forget_stale_entries()
         sources, graphs = set(_sources()), _wrapping_graphs()
-        _nesting += 1
+        _is_loading = True
         try:
             yield
         finally:
-            _nesting -= 1
-            if archive is not None and _nesting == 0:
+            _is_loading = False
+            if archive is not None:
                 if added_sources := set(_sources()) - sources:
                     when_dropped(archive, _stale_sources.extend, added_sources)
                 if added_graphs := _wrapping_graphs() - graphs:
