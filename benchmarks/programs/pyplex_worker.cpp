@@ -39,14 +39,11 @@ void serve(std::size_t interpreters) {
     model.warmUp(inputs.args);
     return "ok";
   };
-  const auto run = [&](const std::string& seconds) {
-    last = tools::runClosedLoop(model, inputs, interpreters, toDuration(seconds));
-    return std::to_string(last.callsPerSecond);
-  };
-  const auto runPinned = [&](const std::string& seconds) {
-    last = tools::runClosedLoop(model, inputs, interpreters, toDuration(seconds),
-                                manager.allInstances());
-    return std::to_string(last.callsPerSecond);
+  const auto runOn = [&](const std::vector<Interpreter>& pinnedTo) {
+    return [&, pinnedTo](const std::string& seconds) {
+      last = tools::runClosedLoop(model, inputs, interpreters, toDuration(seconds), pinnedTo);
+      return std::to_string(last.callsPerSecond);
+    };
   };
   const auto save = [&](const std::string& prefix) {
     for (std::size_t i = 0; i < last.lastOutputs.size(); ++i) {
@@ -59,8 +56,8 @@ void serve(std::size_t interpreters) {
   obey({{"load", load},
         {"unload", unload},
         {"warm", warm},
-        {"run", run},
-        {"run-pinned", runPinned},
+        {"run", runOn({})},
+        {"run-pinned", runOn(manager.allInstances())},
         {"save", save}});
 }
 

@@ -12,9 +12,8 @@ class Ending:
     finalised: int | None = 2
 
     def __str__(self) -> str:
-        return f"{self.how}-{self.variables.get('OWNER', 'main')}" + "-torch" * (
-            "TORCH" in self.variables
-        )
+        suffix = "-torch" if "TORCH" in self.variables else ""
+        return f"{self.how}-{self.variables.get('OWNER', 'main')}{suffix}"
 
     def command(self, build: Path) -> list[str | Path]:
         folder = build / "tests/robustness"
