@@ -25,6 +25,7 @@ include(cmake/Targets.cmake)
 include(cmake/Sanitizers.cmake)
 include(third_party/Dependencies.cmake)
 
+add_subdirectory(base)
 add_subdirectory(loader)
 if(PYPLEX_BUILD_RUNTIME)
   add_subdirectory(interpreter)

@@ -1,17 +1,10 @@
 # libpyplex: the public API.
 
-add_library(pyplex_limits STATIC kernel_files.cpp limits.cpp)
-pyplex_target(pyplex_limits)
-
 add_subdirectory(archive)
 
 add_library(
   pyplex SHARED
   core.cpp
-  cpus.cpp
-  dtype.cpp
-  elf_file.cpp
-  errors.cpp
   hold.cpp
   host_function.cpp
   host_process.cpp
@@ -25,23 +18,17 @@ add_library(
   package.cpp
   placement.cpp
   pool.cpp
-  python_install.cpp
-  python_wrapper.cpp
   registry.cpp
   replica_set.cpp
   replicated_obj.cpp
   result_stream.cpp
   session.cpp
   settings.cpp
-  tensor.cpp
-  tensor_dlpack.cpp
-  tensor_layout.cpp
   thread_settings.cpp
-  timer.cpp
   unread_returns.cpp
-  value.cpp
-  value_printing.cpp
   warm_up.cpp)
+add_subdirectory(values)
+add_subdirectory(python)
 add_subdirectory(diagnostics)
 add_library(pyplex::pyplex ALIAS pyplex)
 pyplex_target(pyplex)
@@ -49,7 +36,7 @@ add_dependencies(pyplex pyplex_bridges)
 target_compile_features(pyplex PUBLIC cxx_std_17)
 target_include_directories(pyplex PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_link_libraries(pyplex PUBLIC Threads::Threads
-                             PRIVATE pyplex::loader pyplex_archive pyplex_limits pyplex_deps::dlpack
+                             PRIVATE pyplex::loader pyplex_archive pyplex_base pyplex_deps::dlpack
                                      pyplex_deps::elf ${CMAKE_DL_LIBS})
 set_source_files_properties(manager.cpp PROPERTIES COMPILE_DEFINITIONS
                             "PYPLEX_VERSION=\"${PROJECT_VERSION}\"")

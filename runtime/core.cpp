@@ -6,16 +6,16 @@
 #include <cstdio>
 #include <utility>
 
+#include "base/resource_limits.h"
 #include "runtime/hold.h"
 #include "runtime/instance.h"
-#include "runtime/limits.h"
 #include "runtime/settings.h"
 #include "runtime/start_thread.h"
 
 namespace pyplex::detail {
 namespace {
 
-void warnIfTorchWouldNotFit(const Core& core, const RoomCheck& room, std::size_t count) {
+void warnIfTorchWouldNotFit(const Core& core, const base::RoomCheck& room, std::size_t count) {
   // What they import as they start is measured instead.
   const auto& imports = core.options().imports;
   if (std::find(imports.begin(), imports.end(), "torch") != imports.end()) return;
@@ -61,8 +61,8 @@ void Core::startInstances(std::size_t first, std::size_t count) {
   try {
     started.reserve(count);
     slots.reserve(count);
-    requireAddressSpace(count);
-    RoomCheck room(count, options_.computeThreads);
+    base::requireAddressSpace(count);
+    base::RoomCheck room(count, options_.computeThreads);
     warnIfTorchWouldNotFit(*this, room, count);
     std::vector<std::shared_future<void>> outcomes;
     for (; index < first + count; ++index) {
@@ -84,7 +84,7 @@ void Core::startInstances(std::size_t first, std::size_t count) {
     putInRotation(started, slots);
   } catch (const std::exception& error) {
     for (Slot* slot : slots) pool_.retire(*slot);
-    const Clock::time_point deadline = fromNow(options_.shutdownTimeout);
+    const Clock::time_point deadline = base::fromNow(options_.shutdownTimeout);
     for (const auto& instance : started) instance->awaitFinish(deadline);
     if (threads < started.size()) {
       // With no thread, it will never finish.
@@ -159,7 +159,7 @@ void Core::shutDown() noexcept {
     inRotation_.clear();
   }
   for (const auto& instance : instances) instance->close();
-  const Clock::time_point deadline = fromNow(options_.shutdownTimeout);
+  const Clock::time_point deadline = base::fromNow(options_.shutdownTimeout);
   for (const auto& instance : instances) instance->awaitFinish(deadline);
 
   // The host's functions must not be called, or kept alive, once its manager has gone.
@@ -172,7 +172,7 @@ void Core::shutDown() noexcept {
   }
   timer_.stop();
   // A callback may be inside a call that never returns. One that is merely running gets a moment.
-  notifier_.finish(std::max(deadline, fromNow(std::chrono::milliseconds(100))));
+  notifier_.finish(std::max(deadline, base::fromNow(std::chrono::milliseconds(100))));
   registry_.clear();
   warmUps_.clear();
   options_.environmentFor = nullptr;

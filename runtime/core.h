@@ -10,12 +10,12 @@
 #include <optional>
 #include <vector>
 
+#include "base/timer.h"
 #include "runtime/host_process.h"
 #include "runtime/pool.h"
-#include "runtime/python_install.h"
+#include "runtime/python/python_install.h"
 #include "runtime/registry.h"
 #include "runtime/task_queue.h"
-#include "runtime/timer.h"
 #include "runtime/warm_up.h"
 
 namespace pyplex::detail {
@@ -72,7 +72,7 @@ class Core : public std::enable_shared_from_this<Core> {
   const HomeProcess& home() const noexcept { return home_; }
   Pool& pool() noexcept { return pool_; }
   Registry& registry() noexcept { return registry_; }
-  Timer& timer() noexcept { return timer_; }
+  base::Timer& timer() noexcept { return timer_; }
   WarmUpList& warmUps() noexcept { return warmUps_; }
 
  private:
@@ -92,7 +92,7 @@ class Core : public std::enable_shared_from_this<Core> {
   Pool pool_;
   Registry registry_;
   WarmUpList warmUps_;
-  Timer timer_;
+  base::Timer timer_;
   TaskThread notifier_;
   std::atomic<std::size_t> hostCalls_{0};
   std::atomic<bool> hostIsGone_{false};

@@ -1,18 +1,20 @@
-// The CPUs that this process may use.
 #pragma once
 
-#include <pyplex/options.h>
+#include <pyplex/errors.h>
 
 #include <string>
 #include <vector>
 
+#include "base/cpus.h"
+
 namespace pyplex::detail {
 
-/// The lowest CPU quota, in cores, of the cgroups in `membership` (the text of /proc/self/cgroup)
-/// and their parents, under the folder `mount`. Infinity if none has one.
-double cgroupCpuQuota(const std::string& membership, const std::string& mount);
-
 /// Throws StartError if the thread may run on none of them.
-void pinThisThread(const std::vector<int>& cpus);
+inline void pinThisThread(const std::vector<int>& cpus) {
+  if (base::pinThisThread(cpus)) return;
+  std::string listed;
+  for (const int cpu : cpus) listed += (listed.empty() ? "" : ", ") + std::to_string(cpu);
+  throw StartError("cpuSets names the CPUs {" + listed + "}, and the process may use none");
+}
 
 }  // namespace pyplex::detail

@@ -134,7 +134,7 @@ void Instance::discard(PyplexGarbage garbage) noexcept {
 }
 
 void Instance::scheduleSweep() {
-  core_->timer().schedule(fromNow(kSweepDelay), [weak = weak_from_this()] {
+  core_->timer().schedule(base::fromNow(kSweepDelay), [weak = weak_from_this()] {
     if (const auto self = weak.lock()) self->sweepIfIdle();
   });
   sweepScheduled_ = true;

@@ -169,7 +169,7 @@ void Job::expire() noexcept {
     // Interrupting needs the GIL, which native code may keep for any time, so it gets a thread of
     // its own. If there is none to be had, the call is only reported.
     catchAll([&] {
-      core_->timer().schedule(fromNow(core_->options().gracePeriod),
+      core_->timer().schedule(base::fromNow(core_->options().gracePeriod),
                               [self] { self->reportIfStuck(); });
       std::thread([self, instance] { self->interruptUntilStopped(*instance); }).detach();
     });
@@ -211,7 +211,7 @@ void Job::finish(Value result, std::exception_ptr error) noexcept {
 void Job::deliver(std::unique_lock<std::mutex> lock, Value result, std::exception_ptr error,
                   bool onTimer) noexcept {
   finished_ = true;
-  const std::optional<Timer::Ticket> ticket = ticket_;
+  const std::optional<base::Timer::Ticket> ticket = ticket_;
   Work neverStarted = std::exchange(work_, nullptr);
   const ResultCallback done = std::exchange(done_, nullptr);
   if (!done) {

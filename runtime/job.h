@@ -9,10 +9,10 @@
 #include <mutex>
 #include <optional>
 
+#include "base/timer.h"
 #include "interpreter/bridge_abi.h"
 #include "runtime/pool.h"
 #include "runtime/task_queue.h"
-#include "runtime/timer.h"
 
 namespace pyplex::detail {
 
@@ -68,7 +68,7 @@ class Job final : public Pool::Waiter, public std::enable_shared_from_this<Job> 
   /// Taken by whoever starts the job or gives it another outcome.
   Work work_;
   ResultCallback done_;
-  std::optional<Timer::Ticket> ticket_;
+  std::optional<base::Timer::Ticket> ticket_;
   std::shared_ptr<Instance> runningOn_;
   bool stuck_ = false;
   bool finished_ = false;

@@ -56,7 +56,7 @@ detail::Core& InterpreterManager::core() const {
 InterpreterSession InterpreterManager::acquire() const { return *core().acquire(std::nullopt); }
 
 std::optional<InterpreterSession> InterpreterManager::tryAcquire(Clock::duration timeout) const {
-  return core().acquire(detail::fromNow(timeout));
+  return core().acquire(base::fromNow(timeout));
 }
 
 std::vector<Interpreter> InterpreterManager::allInstances() const {

@@ -9,7 +9,7 @@
 #include "runtime/host_function.h"
 #include "runtime/instance.h"
 #include "runtime/object_ref.h"
-#include "runtime/tensor_dlpack.h"
+#include "runtime/values/tensor_dlpack.h"
 
 namespace pyplex::detail {
 namespace {

@@ -22,7 +22,7 @@ struct Pickled {
   /// Its storages and arrays. Null if it has none.
   std::shared_ptr<archive::MemoryFile> bulk;
   /// The archives that its classes came from.
-  std::vector<std::shared_ptr<archive::Descriptor>> packages;
+  std::vector<std::shared_ptr<base::FileDescriptor>> packages;
 
   /// A descriptor and its owner, for the bulk and then for each package.
   Value files(const InterpreterSession& session) const {
@@ -42,8 +42,8 @@ Pickled pickle(const Obj& object) try {
   Pickled pickled;
   pickled.manifest = snapshot.attr("manifest")().toValue();
   for (const Value& fd : snapshot.attr("archive_fds")().toValue().toList()) {
-    pickled.packages.push_back(std::make_shared<archive::Descriptor>(
-        archive::Descriptor::duplicate(static_cast<int>(fd.toInt()))));
+    pickled.packages.push_back(
+        std::make_shared<base::FileDescriptor>(archive::duplicate(static_cast<int>(fd.toInt()))));
   }
   if (const std::int64_t size = snapshot.attr("size").toValue().toInt(); size > 0) {
     pickled.bulk = std::make_shared<archive::MemoryFile>("movable");

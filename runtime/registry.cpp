@@ -6,26 +6,10 @@
 #include <iterator>
 #include <utility>
 
+#include "base/text.h"
+
 namespace pyplex::detail {
 namespace {
-
-/// The rule for UTF-8 in RFC 3629, which Python's decoder enforces.
-bool isUtf8(std::string_view text) {
-  for (std::size_t i = 0; i < text.size();) {
-    const auto lead = static_cast<unsigned char>(text[i++]);
-    if (lead < 0x80) continue;
-    if (lead < 0xc2 || lead > 0xf4) return false;
-    const int following = lead < 0xe0 ? 1 : lead < 0xf0 ? 2 : 3;
-    std::uint32_t point = lead & (0x3fU >> following);
-    for (int n = 0; n < following; ++n, ++i) {
-      if (i == text.size() || (text[i] & 0xc0) != 0x80) return false;
-      point = point << 6U | (text[i] & 0x3fU);
-    }
-    const std::uint32_t least = following == 1 ? 0x80 : following == 2 ? 0x800 : 0x10000;
-    if (point < least || point > 0x10ffff || (point >= 0xd800 && point <= 0xdfff)) return false;
-  }
-  return true;
-}
 
 bool isIdentifier(std::string_view name) {
   const auto isDigit = [](char c) { return c >= '0' && c <= '9'; };
@@ -34,7 +18,7 @@ bool isIdentifier(std::string_view name) {
     return isDigit(c) || c == '_' || (lower >= 'a' && lower <= 'z') || lower >= 0x80;
   };
   return !name.empty() && !isDigit(name[0]) && std::all_of(name.begin(), name.end(), isPart) &&
-         isUtf8(name);
+         base::isUtf8(name);
 }
 
 bool isModuleName(std::string_view name) {
@@ -56,7 +40,7 @@ void check(const Registration& registration) {
   if (registration.function && !isIdentifier(registration.name)) {
     throw InvalidArgument("'" + registration.name + "' is not a function name");
   }
-  if (!isUtf8(registration.source)) {
+  if (!base::isUtf8(registration.source)) {
     throw InvalidArgument("the source of the module '" + module + "' is not UTF-8");
   }
 }

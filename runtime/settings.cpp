@@ -7,7 +7,8 @@
 #include <cstdlib>
 #include <set>
 
-#include "runtime/cpus.h"
+#include "base/clock.h"
+#include "base/cpus.h"
 
 // Null unless a sanitizer supplies malloc.
 extern "C" [[gnu::weak, gnu::visibility("default")]] std::size_t __sanitizer_get_allocated_size(
@@ -121,3 +122,9 @@ std::vector<std::string> environmentOf(std::size_t index, const InterpreterOptio
 }
 
 }  // namespace pyplex::detail
+
+std::size_t pyplex::usableCores() { return base::usableCores(); }
+
+pyplex::CallOptions pyplex::CallOptions::withTimeout(Clock::duration timeout) {
+  return {.deadline = base::fromNow(timeout)};
+}

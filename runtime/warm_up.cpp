@@ -115,7 +115,7 @@ void WarmUpList::repeatOn(const Instances& instances) {
   for (const Entry& entry : entries) {
     if (const auto replicas = entry.replicas.lock()) {
       runOn(instances, replicas, entry.warmUp,
-            entry.timeout ? std::optional(fromNow(*entry.timeout)) : std::nullopt);
+            entry.timeout ? std::optional(base::fromNow(*entry.timeout)) : std::nullopt);
     }
   }
 }

@@ -1,6 +1,7 @@
 add_subdirectory(loader)
 if(PYPLEX_BUILD_RUNTIME)
   add_subdirectory(support)
+  add_subdirectory(base)
   add_subdirectory(runtime)
   add_subdirectory(memory)
   add_subdirectory(packages)

@@ -39,8 +39,8 @@ set(diagnostics
 # They only print a report, so optimising them would cost build time for nothing.
 set_source_files_properties(${diagnostics} PROPERTIES COMPILE_OPTIONS -O0)
 # The doctor counts as the runtime does, with parts that the library hides.
-target_sources(pyplex_cli PRIVATE ${diagnostics} ../runtime/cpus.cpp)
-target_link_libraries(pyplex_cli PRIVATE pyplex_limits ${CMAKE_DL_LIBS})
+target_sources(pyplex_cli PRIVATE ${diagnostics})
+target_link_libraries(pyplex_cli PRIVATE pyplex_base ${CMAKE_DL_LIBS})
 
 add_executable(interactive_embedded_interpreter prompt/main.cpp)
 pyplex_target(interactive_embedded_interpreter)

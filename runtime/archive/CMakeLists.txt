@@ -7,11 +7,10 @@ add_library(
   formats.cpp
   layout.cpp
   memory_budget.cpp
-  parallel.cpp
   zip_container.cpp
   zip_reader.cpp
   zstd_stream.cpp)
 pyplex_target(pyplex_archive)
 target_include_directories(pyplex_archive PUBLIC "${PROJECT_SOURCE_DIR}/runtime/include")
 target_link_libraries(pyplex_archive PRIVATE pyplex_deps::zip pyplex_deps::zlib pyplex_deps::zstd
-                                             pyplex_limits Threads::Threads)
+                                             pyplex_base Threads::Threads)

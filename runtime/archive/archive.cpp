@@ -9,10 +9,10 @@
 #include <system_error>
 
 #include "runtime/archive/container.h"
+#include "runtime/archive/format_error.h"
 #include "runtime/archive/formats.h"
 #include "runtime/archive/layout.h"
 #include "runtime/archive/memory_budget.h"
-#include "runtime/archive/refusal.h"
 #include "runtime/archive/zstd_stream.h"
 
 namespace pyplex::archive {
@@ -23,7 +23,7 @@ template <typename Read>
 Archive namingFailures(const std::string& name, Read read) {
   try {
     return read();
-  } catch (const Refusal& refusal) {
+  } catch (const FormatError& refusal) {
     throw PackageError(name + " " + refusal.what());
   } catch (const std::system_error& error) {
     throw PackageError("cannot load " + name + ": " + error.what());
@@ -37,7 +37,7 @@ void checkByteOrder(const Archive& archive) {
   const std::string_view foreign = std::endian::native == std::endian::little ? "big" : "little";
   const Record* record = archive.find("byteorder");
   if (record && record->size == foreign.size() && archive.read(*record) == foreign) {
-    throw Refusal("was saved on a " + std::string(foreign) + "-endian machine");
+    throw FormatError("was saved on a " + std::string(foreign) + "-endian machine");
   }
 }
 
@@ -47,7 +47,7 @@ constexpr std::string_view kExternModules = ".data/extern_modules";
 void checkExternModules(const Archive& archive) {
   const Record* record = archive.find(kExternModules);
   if (record && record->size > (1 << 20)) {
-    throw Refusal("is corrupt: its list of extern modules is over 1 MiB");
+    throw FormatError("is corrupt: its list of extern modules is over 1 MiB");
   }
 }
 
@@ -58,24 +58,24 @@ class Archive::Reader {
   Reader(const std::string& name, const Limits& limits) : name_(name), limits_(limits) {}
 
   Archive readPath() const {
-    if (name_.find('\0') != std::string::npos) throw Refusal("is not a valid path");
+    if (name_.find('\0') != std::string::npos) throw FormatError("is not a valid path");
     struct stat status {};
     if (::stat(name_.c_str(), &status) != 0) {
-      if (errno == ENOENT) throw Refusal("does not exist (no such file or directory)");
+      if (errno == ENOENT) throw FormatError("does not exist (no such file or directory)");
       throwErrno("examining it failed");
     }
     if (S_ISDIR(status.st_mode)) return unpack(*openFolder(name_), MemoryBudget(limits_));
-    if (!S_ISREG(status.st_mode)) throw Refusal("is neither a regular file nor a folder");
+    if (!S_ISREG(status.st_mode)) throw FormatError("is neither a regular file nor a folder");
 
-    const Descriptor file = Descriptor::open(name_);
-    status = file.status();
+    const FileDescriptor file = openFile(name_);
+    status = statusOf(file);
     try {
       Archive archive = readInput(Input(file, status.st_size));
-      file.checkUnchanged(status);
+      checkUnchanged(file, status);
       return archive;
-    } catch (const Refusal&) {
+    } catch (const FormatError&) {
       // A file that is being overwritten looks corrupt, but trying again will help.
-      file.checkUnchanged(status);
+      checkUnchanged(file, status);
       throw;
     }
   }
@@ -96,19 +96,19 @@ class Archive::Reader {
   Archive unpack(Container& container, const MemoryBudget& budget) const {
     Layout layout = findLayout(container.members());
     std::vector<Record> records;
-    std::vector<Placement> placements;
+    std::vector<Destination> destinations;
     std::uint64_t end = 0;
     for (Layout::Item& item : layout.items) {
       const std::uint64_t size = container.members()[item.member].size;
       records.push_back({std::move(item.name), end, size});
-      placements.push_back({item.member, end});
+      destinations.push_back({item.member, end});
       end = saturatingAdd(saturatingAdd(end, size), kAlignment - 1) / kAlignment * kAlignment;
     }
     budget.check(end);
 
     MemoryFile file(std::string_view(name_).substr(name_.rfind('/') + 1));
     file.resize(end);
-    container.extract(placements, file);
+    container.extract(destinations, file);
     file.seal();
     Archive archive(name_, layout.kind, std::move(records), std::move(file));
     checkByteOrder(archive);

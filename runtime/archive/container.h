@@ -19,18 +19,18 @@ struct Member {
 };
 
 /// Where in the memory file a member goes.
-struct Placement {
+struct Destination {
   std::size_t member = 0;
   std::uint64_t offset = 0;
 };
 
-/// Its functions throw Refusal or std::system_error.
+/// Its functions throw FormatError or std::system_error.
 class Container {
  public:
   virtual ~Container() = default;
   virtual const std::vector<Member>& members() const = 0;
   /// Unpacks members, and checks them as far as the container allows. Call it once.
-  virtual void extract(const std::vector<Placement>& placements, MemoryFile& out) = 0;
+  virtual void extract(const std::vector<Destination>& destinations, MemoryFile& out) = 0;
 };
 
 /// What `input` views must outlive the result.

@@ -9,31 +9,19 @@
 #include <cerrno>
 #include <system_error>
 
-#include "runtime/archive/refusal.h"
+#include "runtime/archive/format_error.h"
 
 namespace pyplex::archive {
 namespace {
 
 constexpr const char* kChanged = "changed while it was being read";
 
-void readExactly(int fd, std::uint64_t offset, char* out, std::size_t size) {
-  while (size > 0) {
-    const ssize_t count = ::pread(fd, out, size, static_cast<off_t>(offset));
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) throwErrno("reading it failed");
-    if (count == 0) throw Refusal(kChanged);
-    out += count;
-    offset += count;
-    size -= count;
-  }
-}
-
 int createMemfd(std::string_view label) {
   // Linux 6.3 added this flag, and can be set to demand it. Older kernels reject it.
   constexpr unsigned kNoExecSeal = 0x8;
   constexpr unsigned kFlags = MFD_CLOEXEC | MFD_ALLOW_SEALING;
-  constexpr std::size_t kLongestLabel = 200;
-  const std::string name = "pyplex:" + std::string(label.substr(0, kLongestLabel));
+  constexpr std::size_t kMaxLabelLength = 200;
+  const std::string name = "pyplex:" + std::string(label.substr(0, kMaxLabelLength));
   int fd = ::memfd_create(name.c_str(), kFlags | kNoExecSeal);
   if (fd < 0 && errno == EINVAL) fd = ::memfd_create(name.c_str(), kFlags);
   if (fd < 0) throwErrno("creating a memory file failed");
@@ -46,37 +34,41 @@ void throwErrno(const std::string& action) {
   throw std::system_error(errno, std::generic_category(), action);
 }
 
-Descriptor::~Descriptor() {
-  if (fd_ >= 0) ::close(fd_);
+FileDescriptor openFile(const std::string& path) {
+  FileDescriptor file = FileDescriptor::openForReading(path.c_str());
+  if (!file) throwErrno("opening " + inQuotes(path) + " failed");
+  return file;
 }
 
-Descriptor Descriptor::open(const std::string& path) {
-  const int fd = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-  if (fd < 0) throwErrno("opening " + inQuotes(path) + " failed");
-  return Descriptor(fd);
+FileDescriptor duplicate(int fd) {
+  FileDescriptor copy(::fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  if (!copy) throwErrno("duplicating a descriptor failed");
+  return copy;
 }
 
-Descriptor Descriptor::duplicate(int fd) {
-  const int copy = ::fcntl(fd, F_DUPFD_CLOEXEC, 0);
-  if (copy < 0) throwErrno("duplicating a descriptor failed");
-  return Descriptor(copy);
+struct stat statusOf(const FileDescriptor& file) {
+  struct stat status {};
+  if (::fstat(file.get(), &status) != 0) throwErrno("examining it failed");
+  return status;
 }
 
-struct stat Descriptor::status() const {
-  struct stat result {};
-  if (::fstat(fd_, &result) != 0) throwErrno("examining it failed");
-  return result;
+void readExactly(int fd, std::uint64_t offset, char* out, std::size_t size) {
+  while (size > 0) {
+    const ssize_t count = ::pread(fd, out, size, static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throwErrno("reading it failed");
+    if (count == 0) throw FormatError(kChanged);
+    out += count;
+    offset += count;
+    size -= count;
+  }
 }
 
-void Descriptor::read(std::uint64_t offset, char* out, std::size_t size) const {
-  readExactly(fd_, offset, out, size);
-}
-
-void Descriptor::checkUnchanged(const struct stat& before) const {
-  const struct stat now = status();
+void checkUnchanged(const FileDescriptor& file, const struct stat& before) {
+  const struct stat now = statusOf(file);
   if (now.st_size != before.st_size || now.st_mtim.tv_sec != before.st_mtim.tv_sec ||
       now.st_mtim.tv_nsec != before.st_mtim.tv_nsec) {
-    throw Refusal(kChanged);
+    throw FormatError(kChanged);
   }
 }
 
@@ -105,7 +97,7 @@ void MemoryFile::write(std::uint64_t offset, std::string_view bytes) {
 
 std::string MemoryFile::read(std::uint64_t offset, std::size_t size) const {
   std::string bytes(size, '\0');
-  descriptor_.read(offset, bytes.data(), size);
+  readExactly(fd(), offset, bytes.data(), size);
   return bytes;
 }
 
@@ -116,7 +108,7 @@ void MemoryFile::seal() {
 }
 
 void Input::read(std::uint64_t offset, char* out, std::size_t size) const {
-  if (offset > size_ || size > size_ - offset) throw Refusal("is truncated");
+  if (offset > size_ || size > size_ - offset) throw FormatError("is truncated");
   if (fd_ >= 0) {
     readExactly(fd_, offset, out, size);
   } else {

@@ -1,47 +1,41 @@
-// Owners of descriptors, and the bytes that an archive is read from.
+// The files and bytes that an archive is read from.
 // A failed system call throws std::system_error.
 #pragma once
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <utility>
+
+#include "base/file_descriptor.h"
 
 namespace pyplex::archive {
+
+using base::FileDescriptor;
 
 /// How much is copied at a time: small enough to stay in the cache from the read to the write.
 inline constexpr std::size_t kBlockSize = std::size_t{256} << 10;
 
+/// A large model is copied and checked in jobs of about this many bytes, on a few cores.
+inline constexpr std::uint64_t kJobSize = std::uint64_t{4} << 20;
+inline constexpr std::size_t kMaxWorkers = 8;
+/// How many threads are worth starting for this many bytes.
+inline std::size_t workersFor(std::uint64_t bytes) {
+  return std::min<std::uint64_t>(kMaxWorkers, 1 + bytes / kJobSize);
+}
+
 [[noreturn]] void throwErrno(const std::string& action);
 
-class Descriptor {
- public:
-  Descriptor() noexcept = default;
-  explicit Descriptor(int fd) noexcept : fd_(fd) {}
-  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~Descriptor();
-
-  /// Opens for reading, without blocking on a pipe that has no writer.
-  static Descriptor open(const std::string& path);
-  static Descriptor duplicate(int fd);
-
-  int get() const noexcept { return fd_; }
-  struct stat status() const;
-  /// Reads exactly `size` bytes. Throws Refusal if the file ends first.
-  void read(std::uint64_t offset, char* out, std::size_t size) const;
-  /// Throws Refusal if the file was written to after `before` was taken.
-  void checkUnchanged(const struct stat& before) const;
-
- private:
-  int fd_ = -1;
-};
+FileDescriptor openFile(const std::string& path);
+FileDescriptor duplicate(int fd);
+struct stat statusOf(const FileDescriptor& file);
+/// Throws FormatError if the file ends first.
+void readExactly(int fd, std::uint64_t offset, char* out, std::size_t size);
+/// Throws FormatError if the file was written to after `before` was taken.
+void checkUnchanged(const FileDescriptor& file, const struct stat& before);
 
 /// A file that lives only in memory. Threads may write to different parts of it at once.
 class MemoryFile {
@@ -60,7 +54,7 @@ class MemoryFile {
   void seal();
 
  private:
-  Descriptor descriptor_;
+  FileDescriptor descriptor_;
   std::uint64_t size_ = 0;
 };
 
@@ -69,13 +63,13 @@ class MemoryFile {
 class Input {
  public:
   explicit Input(std::string_view bytes) noexcept : bytes_(bytes), size_(bytes.size()) {}
-  Input(const Descriptor& file, std::uint64_t size) noexcept : fd_(file.get()), size_(size) {}
+  Input(const FileDescriptor& file, std::uint64_t size) noexcept : fd_(file.get()), size_(size) {}
   /// A temporary file of our own, which release() may eat away.
   explicit Input(MemoryFile& scratch) noexcept
       : fd_(scratch.fd()), size_(scratch.size()), isScratch_(true) {}
 
   std::uint64_t size() const noexcept { return size_; }
-  /// Throws Refusal for a range that is not within size().
+  /// Throws FormatError for a range that is not within size().
   void read(std::uint64_t offset, char* out, std::size_t size) const;
   /// The first `size` bytes, or all if there are fewer.
   std::string head(std::size_t size) const;

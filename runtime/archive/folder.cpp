@@ -7,11 +7,11 @@
 #include <climits>
 #include <cstdlib>
 
+#include "base/parallel_for.h"
 #include "runtime/archive/container.h"
+#include "runtime/archive/format_error.h"
 #include "runtime/archive/formats.h"
 #include "runtime/archive/layout.h"
-#include "runtime/archive/parallel.h"
-#include "runtime/archive/refusal.h"
 
 namespace pyplex::archive {
 namespace {
@@ -59,30 +59,32 @@ class Folder final : public Container {
       if (isModelRoot(top_ + name)) add(name);
     }
     if (members_.empty()) {
-      throw Refusal(std::string(exists(top_ + "config.json")
-                                    ? "is a folder of weights and settings, such as a Hugging Face "
-                                      "model, not a torch.package: it holds no code"
-                                    : "is a folder that holds no unzipped torch.package, "
-                                      "TorchScript module or .pt2 export") +
-                    kSeeDocs);
+      throw FormatError(
+          std::string(exists(top_ + "config.json")
+                          ? "is a folder of weights and settings, such as a Hugging Face "
+                            "model, not a torch.package: it holds no code"
+                          : "is a folder that holds no unzipped torch.package, "
+                            "TorchScript module or .pt2 export") +
+          kSeeDocs);
     }
   }
 
   const std::vector<Member>& members() const override { return members_; }
 
-  void extract(const std::vector<Placement>& placements, MemoryFile& out) override {
-    runJobs(placements.size(), out.size(), [&](std::size_t job, std::size_t) {
-      const Placement& placement = placements[job];
-      const Member& member = members_[placement.member];
-      const Descriptor file = Descriptor::open(top_ + member.path);
-      std::string block(std::min<std::uint64_t>(kBlockSize, member.size), '\0');
-      for (std::uint64_t at = 0; at < member.size; at += kBlockSize) {
-        const std::size_t size = std::min<std::uint64_t>(kBlockSize, member.size - at);
-        file.read(at, block.data(), size);
-        out.write(placement.offset + at, {block.data(), size});
-      }
-      file.checkUnchanged(statuses_[placement.member]);
-    });
+  void extract(const std::vector<Destination>& destinations, MemoryFile& out) override {
+    base::parallelFor(
+        destinations.size(), workersFor(out.size()), [&](std::size_t job, std::size_t) {
+          const Destination& destination = destinations[job];
+          const Member& member = members_[destination.member];
+          const FileDescriptor file = openFile(top_ + member.path);
+          std::string block(std::min<std::uint64_t>(kBlockSize, member.size), '\0');
+          for (std::uint64_t at = 0; at < member.size; at += kBlockSize) {
+            const std::size_t size = std::min<std::uint64_t>(kBlockSize, member.size - at);
+            readExactly(file.get(), at, block.data(), size);
+            out.write(destination.offset + at, {block.data(), size});
+          }
+          checkUnchanged(file, statuses_[destination.member]);
+        });
   }
 
  private:
@@ -104,12 +106,12 @@ class Folder final : public Container {
     }
     if (S_ISLNK(status.st_mode)) {
       if (!resolve(full).starts_with(top_)) {
-        throw Refusal("holds " + inQuotes(path) + ", a link that leaves its folder");
+        throw FormatError("holds " + inQuotes(path) + ", a link that leaves its folder");
       }
       if (::stat(full.c_str(), &status) != 0) throwErrno("following " + inQuotes(path) + " failed");
     }
     if (!S_ISREG(status.st_mode)) {
-      throw Refusal("holds " + inQuotes(path) + ", which is not a regular file");
+      throw FormatError("holds " + inQuotes(path) + ", which is not a regular file");
     }
     members_.push_back({path, static_cast<std::uint64_t>(status.st_size)});
     statuses_.push_back(status);

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "runtime/archive/refusal.h"
+#include "runtime/archive/format_error.h"
 
 namespace pyplex::archive {
 namespace {
@@ -57,22 +57,23 @@ bool isPickle(std::string_view head) {
 void requireZip(std::string_view head) {
   constexpr std::string_view kFirstMember = "PK\x03\x04";
   constexpr std::string_view kNoMembers = "PK\x05\x06";
-  if (head.empty()) throw Refusal("is empty");
+  if (head.empty()) throw FormatError("is empty");
   if (head.starts_with(kFirstMember) || head.starts_with(kNoMembers)) return;
-  if (kFirstMember.starts_with(head)) throw Refusal("is truncated");
+  if (kFirstMember.starts_with(head)) throw FormatError("is truncated");
 
   for (const Signature& signature : kSignatures) {
     if (head.size() > signature.offset &&
         head.substr(signature.offset).starts_with(signature.magic)) {
-      throw Refusal(std::string(signature.complaint) + kSeeDocs);
+      throw FormatError(std::string(signature.complaint) + kSeeDocs);
     }
   }
   if (isPickle(head)) {
-    throw Refusal(std::string("is a plain pickle, not a torch.package") + kSeeDocs);
+    throw FormatError(std::string("is a plain pickle, not a torch.package") + kSeeDocs);
   }
-  throw Refusal(std::string("is corrupt, or is not a torch.package, a TorchScript file or a .pt2 "
-                            "export: it does not start as a zip file does") +
-                kSeeDocs);
+  throw FormatError(
+      std::string("is corrupt, or is not a torch.package, a TorchScript file or a .pt2 "
+                  "export: it does not start as a zip file does") +
+      kSeeDocs);
 }
 
 }  // namespace pyplex::archive

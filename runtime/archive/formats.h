@@ -21,7 +21,7 @@ bool isZstd(std::string_view head);
 /// Whether it starts as a pickle of protocol 2 or later does.
 bool isPickle(std::string_view head);
 
-/// Throws a Refusal that says what the file is, unless it starts as a zip file does.
+/// Throws a FormatError that says what the file is, unless it starts as a zip file does.
 void requireZip(std::string_view head);
 
 }  // namespace pyplex::archive

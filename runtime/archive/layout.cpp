@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/archive/format_error.h"
 #include "runtime/archive/formats.h"
-#include "runtime/archive/refusal.h"
 
 namespace pyplex::archive {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 /// The path with single forward slashes and no "." parts.
 std::string cleanPath(std::string_view path) {
   const auto escapes = [&] {
-    return Refusal("holds " + inQuotes(path) + ", a path that leaves its folder");
+    return FormatError("holds " + inQuotes(path) + ", a path that leaves its folder");
   };
   if (path.starts_with('/') || path.starts_with('\\')) throw escapes();
   std::string clean;
@@ -45,8 +45,8 @@ Root findRoot(const std::vector<std::string>& paths) {
     }
   }
   if (roots.empty()) {
-    throw Refusal(std::string("holds no torch.package, TorchScript module or .pt2 export") +
-                  kSeeDocs);
+    throw FormatError(std::string("holds no torch.package, TorchScript module or .pt2 export") +
+                      kSeeDocs);
   }
 
   const Root best = *std::min_element(
@@ -54,8 +54,8 @@ Root findRoot(const std::vector<std::string>& paths) {
   const auto bestDepth = best.rank().first;
   for (const Root& other : roots) {
     if (other.marker->kind && other.rank().first == bestDepth && other.folder != best.folder) {
-      throw Refusal("holds several models, in " + inQuotes(best.folder) + " and " +
-                    inQuotes(other.folder) + ": load one of them");
+      throw FormatError("holds several models, in " + inQuotes(best.folder) + " and " +
+                        inQuotes(other.folder) + ": load one of them");
     }
   }
   return best;
@@ -69,16 +69,16 @@ void checkComplete(const Layout& layout) {
   };
   if (layout.kind != PackageKind::ExportedProgram) {
     if (!has(".data/version") && !has("version")) {
-      throw Refusal("is incomplete: it has no 'version' record");
+      throw FormatError("is incomplete: it has no 'version' record");
     }
     if (layout.kind == PackageKind::TorchScript && !has("data.pkl")) {
-      throw Refusal("is incomplete: it has no 'data.pkl'");
+      throw FormatError("is incomplete: it has no 'data.pkl'");
     }
   } else if (!has("models/") && !has("serialized_exported_program.json")) {
-    throw Refusal(std::string(has("data/aotinductor/")
-                                  ? "is compiled by AOTInductor, and holds no exported program"
-                                  : "is a .pt2 archive that holds no exported program") +
-                  ": save one with torch.export.save" + kSeeDocs);
+    throw FormatError(std::string(has("data/aotinductor/")
+                                      ? "is compiled by AOTInductor, and holds no exported program"
+                                      : "is a .pt2 archive that holds no exported program") +
+                      ": save one with torch.export.save" + kSeeDocs);
   }
 }
 
@@ -90,7 +90,7 @@ Layout findLayout(const std::vector<Member>& members) {
   for (const Member& member : members) paths.push_back(cleanPath(member.path));
 
   const Root root = findRoot(paths);
-  if (!root.marker->kind) throw Refusal(std::string(kTorchSave) + kSeeDocs);
+  if (!root.marker->kind) throw FormatError(std::string(kTorchSave) + kSeeDocs);
 
   Layout layout{*root.marker->kind, {}};
   for (std::size_t i = 0; i < paths.size(); ++i) {
@@ -104,7 +104,7 @@ Layout findLayout(const std::vector<Member>& members) {
       std::adjacent_find(layout.items.begin(), layout.items.end(),
                          [](const auto& a, const auto& b) { return a.name == b.name; });
   if (twin != layout.items.end()) {
-    throw Refusal("is corrupt: it holds " + inQuotes(twin->name) + " twice");
+    throw FormatError("is corrupt: it holds " + inQuotes(twin->name) + " twice");
   }
   checkComplete(layout);
   return layout;

@@ -41,7 +41,7 @@ struct Layout {
 };
 
 /// torch puts everything in one folder, but re-zipping can remove that or add others around it.
-/// Members outside the root are left out. Throws Refusal.
+/// Members outside the root are left out. Throws FormatError.
 Layout findLayout(const std::vector<Member>& members);
 
 }  // namespace pyplex::archive

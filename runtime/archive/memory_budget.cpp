@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <string>
 
-#include "runtime/archive/refusal.h"
-#include "runtime/kernel_files.h"
+#include "base/cgroup.h"
+#include "runtime/archive/format_error.h"
 
 namespace pyplex::archive {
 namespace {
@@ -17,7 +17,7 @@ std::string sizeText(std::uint64_t size) {
 }  // namespace
 
 MemoryBudget::MemoryBudget(const Limits& limits)
-    : available_(std::min(limits.maxBytes, detail::availableMemory())), plausible_(UINT64_MAX) {}
+    : available_(std::min(limits.maxBytes, base::availableMemory())), plausible_(UINT64_MAX) {}
 
 MemoryBudget::MemoryBudget(const Limits& limits, std::uint64_t packedSize) : MemoryBudget(limits) {
   packedSize_ = packedSize;
@@ -28,12 +28,13 @@ MemoryBudget::MemoryBudget(const Limits& limits, std::uint64_t packedSize) : Mem
 
 void MemoryBudget::check(std::uint64_t size, std::uint64_t working) const {
   if (size > plausible_) {
-    throw Refusal("expands from " + sizeText(packedSize_) + " to at least " + sizeText(size) +
-                  ", as a decompression bomb would. If it is a real model, load it uncompressed");
+    throw FormatError(
+        "expands from " + sizeText(packedSize_) + " to at least " + sizeText(size) +
+        ", as a decompression bomb would. If it is a real model, load it uncompressed");
   }
   if (const std::uint64_t needed = saturatingAdd(size, working); needed > available_) {
-    throw Refusal("needs at least " + sizeText(needed) + " of memory, and only " +
-                  sizeText(available_) + " is available");
+    throw FormatError("needs at least " + sizeText(needed) + " of memory, and only " +
+                      sizeText(available_) + " is available");
   }
 }
 

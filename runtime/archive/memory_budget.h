@@ -14,7 +14,8 @@ class MemoryBudget {
   /// For a file of `packedSize` bytes.
   MemoryBudget(const Limits& limits, std::uint64_t packedSize);
 
-  /// Throws Refusal unless the model may unpack to `size` bytes, with `working` more for a while.
+  /// Throws FormatError unless the model may unpack to `size` bytes, with `working` more for a
+  /// while.
   void check(std::uint64_t size, std::uint64_t working = 0) const;
 
  private:

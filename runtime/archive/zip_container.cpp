@@ -7,9 +7,9 @@
 #include <cstring>
 #include <optional>
 
+#include "base/parallel_for.h"
 #include "runtime/archive/container.h"
-#include "runtime/archive/parallel.h"
-#include "runtime/archive/refusal.h"
+#include "runtime/archive/format_error.h"
 #include "runtime/archive/zip_reader.h"
 
 namespace pyplex::archive {
@@ -29,7 +29,7 @@ struct Piece {
 constexpr std::uint64_t kUnplaced = UINT64_MAX;
 
 [[noreturn]] void throwImpossibleSize(const ZipEntry& entry) {
-  throw Refusal("is corrupt: " + inQuotes(entry.path) + " has an impossible size");
+  throw FormatError("is corrupt: " + inQuotes(entry.path) + " has an impossible size");
 }
 
 /// Splits the stored members, so that no piece of one is larger than a job.
@@ -80,19 +80,20 @@ class ZipContainer final : public Container {
 
   const std::vector<Member>& members() const override { return members_; }
 
-  void extract(const std::vector<Placement>& placements, MemoryFile& out) override {
-    std::vector<Piece> pieces = split(locate(placements));
+  void extract(const std::vector<Destination>& destinations, MemoryFile& out) override {
+    std::vector<Piece> pieces = split(locate(destinations));
     const std::vector<std::size_t> starts = group(pieces);
-    runJobs(starts.size() - 1, out.size(), [&](std::size_t job, std::size_t worker) {
-      for (std::size_t i = starts[job]; i < starts[job + 1]; ++i) {
-        if (pieces[i].entry->isStored) {
-          copy(pieces[i], worker, out);
-        } else {
-          decompress(pieces[i], worker, out);
-        }
-      }
-      input_.release(pieces[starts[job]].begin, pieces[starts[job + 1] - 1].end);
-    });
+    base::parallelFor(starts.size() - 1, workersFor(out.size()),
+                      [&](std::size_t job, std::size_t worker) {
+                        for (std::size_t i = starts[job]; i < starts[job + 1]; ++i) {
+                          if (pieces[i].entry->isStored) {
+                            copy(pieces[i], worker, out);
+                          } else {
+                            decompress(pieces[i], worker, out);
+                          }
+                        }
+                        input_.release(pieces[starts[job]].begin, pieces[starts[job + 1] - 1].end);
+                      });
     checkStoredSums(pieces);
   }
 
@@ -103,9 +104,10 @@ class ZipContainer final : public Container {
   }
 
   /// One piece for each placed member that has any bytes, in the input's order.
-  std::vector<Piece> locate(const std::vector<Placement>& placements) {
+  std::vector<Piece> locate(const std::vector<Destination>& destinations) {
     std::vector<std::uint64_t> targets(entries_.size(), kUnplaced);
-    for (const Placement& placement : placements) targets[placement.member] = placement.offset;
+    for (const Destination& destination : destinations)
+      targets[destination.member] = destination.offset;
 
     // Look at the others too, since a damaged name may be what has left them out.
     std::vector<Piece> pieces;
@@ -127,8 +129,8 @@ class ZipContainer final : public Container {
     for (std::size_t i = 0; i < pieces.size(); ++i) {
       const std::uint64_t previousEnd = i == 0 ? 0 : pieces[i - 1].end;
       if (pieces[i].begin < previousEnd) {
-        throw Refusal("is corrupt: " + inQuotes(pieces[i].entry->path) + " overlaps " +
-                      inQuotes(pieces[i - 1].entry->path));
+        throw FormatError("is corrupt: " + inQuotes(pieces[i].entry->path) + " overlaps " +
+                          inQuotes(pieces[i - 1].entry->path));
       }
       checkName(pieces[i], previousEnd);
     }
@@ -138,13 +140,13 @@ class ZipContainer final : public Container {
 
   /// No checksum covers a member's name, but the header just before its bytes repeats it.
   void checkName(const Piece& piece, std::uint64_t previousEnd) const {
-    constexpr std::uint64_t kLongestNameAndExtra = 2 * 0xffff;
-    std::string header(std::min(piece.begin - previousEnd, kLongestNameAndExtra), '\0');
+    constexpr std::uint64_t kMaxNameAndExtraLength = 2 * 0xffff;
+    std::string header(std::min(piece.begin - previousEnd, kMaxNameAndExtraLength), '\0');
     input_.read(piece.begin - header.size(), header.data(), header.size());
     const std::string& path = piece.entry->path;
     if (!::memmem(header.data(), header.size(), path.data(), path.size())) {
-      throw Refusal("is corrupt: the name " + inQuotes(path) +
-                    " does not match its member's header");
+      throw FormatError("is corrupt: the name " + inQuotes(path) +
+                        " does not match its member's header");
     }
   }
 

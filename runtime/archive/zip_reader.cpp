@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <new>
 
-#include "runtime/archive/refusal.h"
+#include "runtime/archive/format_error.h"
 
 namespace pyplex::archive {
 namespace {
@@ -14,7 +14,8 @@ constexpr std::uint64_t kDirectoryGrowth = 12;
 }  // namespace
 
 void throwChecksumMismatch(const ZipEntry& entry) {
-  throw Refusal("is corrupt: " + inQuotes(entry.path) + " does not match its checksum (CRC-32)");
+  throw FormatError("is corrupt: " + inQuotes(entry.path) +
+                    " does not match its checksum (CRC-32)");
 }
 
 ZipReader::ZipReader(const Input& input, const MemoryBudget& budget)
@@ -42,7 +43,7 @@ std::vector<ZipEntry> ZipReader::entries() {
     std::string path = name ? name : "";
     if (stat.size == 0 && (path.ends_with('/') || path.ends_with('\\'))) continue;
     if (stat.encryption_method != ZIP_EM_NONE) {
-      throw Refusal("is encrypted: unpack it with its password, and load the folder");
+      throw FormatError("is encrypted: unpack it with its password, and load the folder");
     }
     result.push_back({index, std::move(path), stat.size, stat.comp_size, stat.crc,
                       stat.comp_method == ZIP_CM_STORE});
@@ -73,7 +74,8 @@ void ZipReader::unpack(const ZipEntry& entry, const std::function<void(std::stri
     }
     if (count <= 0 && left == 0) return;
     if (count <= 0 || static_cast<std::uint64_t>(count) > left) {
-      throw Refusal("is corrupt: " + inQuotes(entry.path) + " does not have the size it claims");
+      throw FormatError("is corrupt: " + inQuotes(entry.path) +
+                        " does not have the size it claims");
     }
     left -= count;
     sink({block.data(), static_cast<std::size_t>(count)});
@@ -92,11 +94,12 @@ void ZipReader::fail(zip_error_t* error, const std::string& part) const {
     case ZIP_ER_MEMORY:
       throw std::bad_alloc();
     case ZIP_ER_NOZIP:
-      throw Refusal("is truncated or corrupt: it starts as a zip file, but does not end as one");
+      throw FormatError(
+          "is truncated or corrupt: it starts as a zip file, but does not end as one");
     case ZIP_ER_COMPNOTSUPP:
-      throw Refusal("compresses " + part + " by a method that libzip lacks: use deflate");
+      throw FormatError("compresses " + part + " by a method that libzip lacks: use deflate");
     default:
-      throw Refusal("is corrupt: " + part + " cannot be read: " + zip_error_strerror(error));
+      throw FormatError("is corrupt: " + part + " cannot be read: " + zip_error_strerror(error));
   }
 }
 

@@ -29,10 +29,10 @@ struct ZipEntry {
   bool hasChecksum() const noexcept { return crc != 0; }
 };
 
-/// Throws the Refusal for a member whose bytes are not the ones that were saved.
+/// Throws the FormatError for a member whose bytes are not the ones that were saved.
 [[noreturn]] void throwChecksumMismatch(const ZipEntry& entry);
 
-/// One thread at a time may use it. Its functions throw Refusal.
+/// One thread at a time may use it. Its functions throw FormatError.
 class ZipReader {
  public:
   /// Reads the directory, as far as `budget` has room for it.

@@ -8,8 +8,8 @@
 #include <new>
 #include <string>
 
+#include "runtime/archive/format_error.h"
 #include "runtime/archive/formats.h"
-#include "runtime/archive/refusal.h"
 
 namespace pyplex::archive {
 namespace {
@@ -34,7 +34,7 @@ void checkDeclaredSize(const Input& input, const MemoryBudget& budget) {
 std::size_t checked(std::size_t result) {
   if (!ZSTD_isError(result)) return result;
   if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation) throw std::bad_alloc();
-  throw Refusal(std::string("is corrupt: zstd says: ") + ZSTD_getErrorName(result));
+  throw FormatError(std::string("is corrupt: zstd says: ") + ZSTD_getErrorName(result));
 }
 
 void append(MemoryFile& file, std::string_view bytes, const MemoryBudget& budget,
@@ -66,7 +66,7 @@ MemoryFile decompressZip(const Input& input, const MemoryBudget& budget) {
       append(file, {unpacked.data(), out.pos}, budget, ZSTD_sizeof_DCtx(decoder.get()));
     }
   }
-  if (isMidFrame) throw Refusal("is truncated: its zstd stream stops short");
+  if (isMidFrame) throw FormatError("is truncated: its zstd stream stops short");
   if (file.size() < kHeadSize) requireZip(file.read(0, file.size()));
   return file;
 }

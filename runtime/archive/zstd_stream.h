@@ -6,7 +6,7 @@
 
 namespace pyplex::archive {
 
-/// Gives the zip file inside `input`. Throws Refusal as soon as it shows that there is none, or
+/// Gives the zip file inside `input`. Throws FormatError as soon as it shows that there is none, or
 /// that it is larger than the budget.
 MemoryFile decompressZip(const Input& input, const MemoryBudget& budget);
 

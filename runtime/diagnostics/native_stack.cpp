@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "runtime/diagnostics/helper_protocol.h"
-#include "runtime/python_install.h"
+#include "runtime/python/python_install.h"
 
 namespace pyplex::detail {
 namespace {

@@ -1,6 +1,6 @@
 add_executable(start_many start_many.cpp)
 pyplex_target(start_many)
-target_link_libraries(start_many PRIVATE pyplex::pyplex pyplex_limits)
+target_link_libraries(start_many PRIVATE pyplex::pyplex pyplex_base)
 
 pyplex_add_test(free_threaded_test LABELS full SOURCES free_threaded_test.cpp)
 

@@ -11,11 +11,11 @@
 #include <string>
 #include <vector>
 
-#include "runtime/limits.h"
+#include "base/resource_limits.h"
 
 namespace {
 
-using pyplex::detail::Resources;
+using pyplex::base::Resources;
 
 constexpr std::size_t kCallers = 32;
 
@@ -58,7 +58,7 @@ Resources afterCalls(const pyplex::InterpreterManager& manager) {
         }));
   }
   for (std::future<void>& outcome : outcomes) outcome.get();
-  return pyplex::detail::resourcesInUse();
+  return pyplex::base::resourcesInUse();
 }
 
 }  // namespace
@@ -74,10 +74,10 @@ int main(int argc, char** argv) try {
   options.imports.assign(argv + 3, argv + argc);
   options.shutdownTimeout = std::chrono::minutes(10);
 
-  const Resources before = pyplex::detail::resourcesInUse();
+  const Resources before = pyplex::base::resourcesInUse();
   const pyplex::InterpreterManager manager(options);
   const double cpuSeconds = static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
-  const Resources started = growth(before, pyplex::detail::resourcesInUse());
+  const Resources started = growth(before, pyplex::base::resourcesInUse());
   const Resources busy = growth(before, afterCalls(manager));
   std::printf(R"({"cpu_seconds": %.2f, "mib": %lu, "mappings": %lu, "mappings_after_calls": %lu, )"
               R"("threads": %lu})"

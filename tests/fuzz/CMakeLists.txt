@@ -20,8 +20,8 @@ function(parts name)
   target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}/runtime/include")
 endfunction()
 
-parts(fuzzed_values runtime/dtype.cpp runtime/errors.cpp runtime/tensor.cpp
-      runtime/tensor_layout.cpp runtime/value.cpp)
+parts(fuzzed_values runtime/values/dtype.cpp runtime/values/errors.cpp runtime/values/tensor.cpp
+      runtime/values/tensor_layout.cpp runtime/values/value.cpp)
 target_link_libraries(fuzzed_values PRIVATE pyplex_deps::dlpack)
 
 parts(fuzzed_npy tools/support/files.cpp tools/support/npy_header.cpp tools/support/npy_reader.cpp

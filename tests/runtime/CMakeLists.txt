@@ -1,9 +1,9 @@
 # Internal parts are hidden in the library, so their sources are compiled in again.
 pyplex_add_test(
   runtime_unit_test LABELS runtime
-  SOURCES pool_test.cpp value_test.cpp "${PROJECT_SOURCE_DIR}/runtime/cpus.cpp"
+  SOURCES pool_test.cpp value_test.cpp
           "${PROJECT_SOURCE_DIR}/runtime/pool.cpp"
-  LIBRARIES pyplex_deps::dlpack)
+  LIBRARIES pyplex_base pyplex_deps::dlpack)
 
 # These never import torch, so each case can afford managers of its own.
 pyplex_add_test(

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "runtime/limits.h"
+#include "base/resource_limits.h"
 #include "tools/pyplex/doctor/examinations.h"
 #include "tools/pyplex/listing.h"
 #include "tools/pyplex/python_host.h"
@@ -11,7 +11,7 @@
 namespace pyplex::tools {
 namespace {
 
-using detail::Resources;
+using base::Resources;
 
 constexpr std::pair<const char*, std::uint64_t Resources::*> kCosts[] = {
     {"memory_bytes", &Resources::memory},
@@ -62,23 +62,23 @@ void examinePython(Report& report, const InterpreterOptions& options) {
 
   // The first also pays for what the process needs only once.
   report.beginStep("starting a second interpreter");
-  const Resources before = detail::resourcesInUse();
+  const Resources before = base::resourcesInUse();
   manager.grow(1);
   ask(manager.allInstances().back().acquireSession(), "describe_torch", {});
-  report.set("interpreter_cost", toValue(growth(before, detail::resourcesInUse()), true));
+  report.set("interpreter_cost", toValue(growth(before, base::resourcesInUse()), true));
   report.beginStep("shutting Python down");
 }
 
 void examineLimits(Report& report, std::size_t wanted) {
   if (report["interpreter_cost"].isNone()) {
-    report.set("interpreter_cost", toValue(detail::typicalInterpreter(true), false));
+    report.set("interpreter_cost", toValue(base::typicalInterpreter(true), false));
   }
   Resources cost;
   for (const auto& [name, member] : kCosts) cost.*member = report["interpreter_cost"][name].toInt();
 
-  const std::vector<detail::Limit> limits = detail::currentLimits();
+  const std::vector<base::Limit> limits = base::currentLimits();
   Value::Items items;
-  for (const detail::Limit& limit : limits) {
+  for (const base::Limit& limit : limits) {
     const std::size_t room = limit.fits(cost);
     items.push_back(Value::dict({{"name", limit.name},
                                  {"value", std::min<std::uint64_t>(limit.value, INT64_MAX)},

@@ -4,7 +4,6 @@
 
 #include <cstring>
 
-#include "runtime/cpus.h"
 #include "tools/pyplex/doctor/cpu.h"
 #include "tools/pyplex/doctor/examinations.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace pyplex::detail {
+namespace pyplex::base {
 
 /// An amount of each thing that an interpreter uses and the system limits.
 struct Resources {
@@ -75,4 +75,4 @@ class RoomCheck {
   bool wantsSample_ = false;
 };
 
-}  // namespace pyplex::detail
+}  // namespace pyplex::base

@@ -1,4 +1,4 @@
-#include "runtime/elf_file.h"
+#include "runtime/python/elf_file.h"
 
 #include <fcntl.h>
 #include <gelf.h>

@@ -1,29 +1,15 @@
-#include "runtime/timer.h"
+#include "base/timer.h"
 
 #include <pthread.h>
 
-#include <algorithm>
 #include <condition_variable>
 #include <map>
 #include <mutex>
 
-#include "runtime/start_thread.h"
-
-namespace pyplex {
-namespace detail {
-
-// Far enough to mean never, and near enough that no clock arithmetic overflows.
-constexpr std::chrono::hours kForever{24 * 365 * 100};
-
-Clock::time_point fromNow(Clock::duration duration) {
-  return Clock::now() + std::clamp<Clock::duration>(duration, {}, kForever);
-}
-
-Clock::time_point fromNow(std::chrono::milliseconds duration) {
-  return Clock::now() + std::clamp<std::chrono::milliseconds>(duration, {}, kForever);
-}
+namespace pyplex::base {
 
 struct Timer::Shared {
+  /// Guards the rest. No function runs or is destroyed under it.
   std::mutex mutex;
   std::condition_variable changed;
   std::map<Ticket, std::function<void()>> entries;
@@ -50,8 +36,7 @@ struct Timer::Shared {
 };
 
 Timer::Timer()
-    : shared_(std::make_shared<Shared>()),
-      thread_(startThread([shared = shared_] { shared->run(); })) {}
+    : shared_(std::make_shared<Shared>()), thread_([shared = shared_] { shared->run(); }) {}
 
 Timer::Ticket Timer::schedule(Clock::time_point time, std::function<void()> function) {
   const std::lock_guard lock(shared_->mutex);
@@ -85,12 +70,4 @@ void Timer::stop() noexcept {
   }
 }
 
-}  // namespace detail
-
-CallOptions CallOptions::withTimeout(Clock::duration timeout) {
-  CallOptions options;
-  options.deadline = detail::fromNow(timeout);
-  return options;
-}
-
-}  // namespace pyplex
+}  // namespace pyplex::base

@@ -1,4 +1,4 @@
-#include "runtime/tensor_layout.h"
+#include "runtime/values/tensor_layout.h"
 
 #include <pyplex/errors.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/python_wrapper.h"
+#include "runtime/python/python_wrapper.h"
 
 #include <fcntl.h>
 #include <poll.h>

@@ -1,12 +1,12 @@
 // Tensors to and from DLPack.
 
-#include "runtime/tensor_dlpack.h"
+#include "runtime/values/tensor_dlpack.h"
 
 #include <pyplex/errors.h>
 
 #include "runtime/access.h"
-#include "runtime/dtype_table.h"
 #include "runtime/loans.h"
+#include "runtime/values/dtype_table.h"
 
 namespace pyplex {
 namespace {

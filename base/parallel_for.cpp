@@ -1,6 +1,4 @@
-#include "runtime/archive/parallel.h"
-
-#include <sched.h>
+#include "base/parallel_for.h"
 
 #include <algorithm>
 #include <atomic>
@@ -9,20 +7,12 @@
 #include <thread>
 #include <vector>
 
-namespace pyplex::archive {
-namespace {
+#include "base/cpus.h"
 
-std::size_t usableCores() {
-  cpu_set_t set;
-  // This fails only where there are more cores than the set can hold.
-  if (::sched_getaffinity(0, sizeof set, &set) != 0) return kMaxWorkers;
-  return CPU_COUNT(&set);
-}
+namespace pyplex::base {
 
-}  // namespace
-
-void runJobs(std::size_t jobs, std::uint64_t bytes,
-             const std::function<void(std::size_t job, std::size_t worker)>& run) {
+void parallelFor(std::size_t jobs, std::size_t maxWorkers,
+                 const std::function<void(std::size_t job, std::size_t worker)>& run) {
   std::atomic<std::size_t> next{0};
   std::mutex mutex;
   std::size_t failedJob = jobs;
@@ -43,8 +33,7 @@ void runJobs(std::size_t jobs, std::uint64_t bytes,
     }
   };
 
-  const std::size_t workers =
-      std::min<std::size_t>({kMaxWorkers, usableCores(), jobs, 1 + bytes / kJobSize});
+  const std::size_t workers = std::min({maxWorkers, usableCores(), jobs});
   std::vector<std::thread> threads;
   try {
     for (std::size_t worker = 1; worker < workers; ++worker) threads.emplace_back(work, worker);
@@ -56,4 +45,4 @@ void runJobs(std::size_t jobs, std::uint64_t bytes,
   if (failure) std::rethrow_exception(failure);
 }
 
-}  // namespace pyplex::archive
+}  // namespace pyplex::base

@@ -1,4 +1,4 @@
-#include "runtime/python_install.h"
+#include "runtime/python/python_install.h"
 
 #include <dirent.h>
 #include <dlfcn.h>
@@ -13,8 +13,8 @@
 #include <set>
 #include <sstream>
 
-#include "runtime/elf_file.h"
-#include "runtime/python_wrapper.h"
+#include "runtime/python/elf_file.h"
+#include "runtime/python/python_wrapper.h"
 
 namespace pyplex::detail {
 namespace {

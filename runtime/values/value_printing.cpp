@@ -7,7 +7,7 @@
 #include <ostream>
 #include <sstream>
 
-#include "runtime/tensor_layout.h"
+#include "runtime/values/tensor_layout.h"
 
 namespace pyplex {
 namespace {

@@ -5,7 +5,7 @@
 #include <new>
 
 #include "runtime/access.h"
-#include "runtime/tensor_layout.h"
+#include "runtime/values/tensor_layout.h"
 
 namespace pyplex {
 

@@ -1,25 +1,22 @@
 // Runs functions at given times, on one thread.
 #pragma once
 
-#include <pyplex/options.h>
-
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <thread>
 #include <utility>
 
-namespace pyplex::detail {
+#include "base/clock.h"
 
-/// `duration` from now, or the far future if that does not fit.
-Clock::time_point fromNow(Clock::duration duration);
-Clock::time_point fromNow(std::chrono::milliseconds duration);
+namespace pyplex::base {
 
 /// Any thread may call it, its own included. The functions must not throw.
 class Timer {
  public:
   using Ticket = std::pair<Clock::time_point, std::uint64_t>;
 
+  /// Throws std::system_error if its thread cannot start.
   Timer();
   Timer(const Timer&) = delete;
   Timer& operator=(const Timer&) = delete;
@@ -37,4 +34,4 @@ class Timer {
   std::thread thread_;
 };
 
-}  // namespace pyplex::detail
+}  // namespace pyplex::base

@@ -3,7 +3,7 @@
 #include <array>
 #include <string>
 
-#include "runtime/dtype_table.h"
+#include "runtime/values/dtype_table.h"
 
 namespace pyplex {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/limits.h"
+#include "base/resource_limits.h"
 
 #include <dirent.h>
 #include <sys/resource.h>
@@ -11,14 +11,15 @@
 #include <memory>
 #include <stdexcept>
 
-#include "runtime/kernel_files.h"
+#include "base/cgroup.h"
+#include "base/kernel_files.h"
 
-namespace pyplex::detail {
+namespace pyplex::base {
 namespace {
 
 constexpr std::uint64_t kMiB = 1 << 20;
 /// The first interpreter also pays for what the process loads once, so a second one decides.
-constexpr std::size_t kMostSamples = 2;
+constexpr std::size_t kMaxSamples = 2;
 
 std::uint64_t countMappings() {
   const auto close = [](std::FILE* file) { std::fclose(file); };
@@ -117,8 +118,8 @@ std::vector<Limit> currentLimits() {
   // The kernel does not hold root to this one.
   if (getuid() != 0) add("ulimit -u", &Resources::threads, softLimit(RLIMIT_NPROC), "ulimit -u ");
   for (const std::string& folder : cgroupFolders("pids")) {
-    if (const auto most = numberIn(folder + "/pids.max")) {
-      limits.push_back({folder + "/pids.max", &Resources::threads, *most,
+    if (const auto max = numberIn(folder + "/pids.max")) {
+      limits.push_back({folder + "/pids.max", &Resources::threads, *max,
                         numberIn(folder + "/pids.current").value_or(used.threads),
                         "docker's --pids-limit, or systemd's TasksMax="});
     }
@@ -166,7 +167,7 @@ void requireAddressSpace(std::size_t count) {
 
 RoomCheck::RoomCheck(std::size_t count, std::size_t computeThreads)
     : count_(count), computeThreads_(computeThreads) {
-  if (count <= kMostSamples) return;
+  if (count <= kMaxSamples) return;
   limits_ = currentLimits();
   // About one with torch, transformers and the scientific libraries.
   const Resources large{
@@ -185,7 +186,7 @@ void RoomCheck::measure() {
   const std::size_t rest = count_ - ++started_;
   const std::size_t room = interpretersThatFit(limits, each);
   wantsSample_ = room < rest;
-  if (!wantsSample_ || started_ < kMostSamples) return;
+  if (!wantsSample_ || started_ < kMaxSamples) return;
   throw std::runtime_error("there is room for about " + std::to_string(started_ + room) +
                            " of the " + std::to_string(count_) + " interpreters. " +
                            remediesFor(limits, each, rest));
@@ -195,4 +196,4 @@ std::string RoomCheck::remediesWithTorch() const {
   return remediesFor(limits_, typicalInterpreter(true, computeThreads_), count_);
 }
 
-}  // namespace pyplex::detail
+}  // namespace pyplex::base

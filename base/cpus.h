@@ -1,0 +1,15 @@
+// The CPUs that this process may use.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+namespace pyplex::base {
+
+/// The cores that the affinity mask and the cgroup's quota allow. At least 1.
+std::size_t usableCores();
+
+/// Returns false if the thread may run on none of them.
+bool pinThisThread(const std::vector<int>& cpus) noexcept;
+
+}  // namespace pyplex::base

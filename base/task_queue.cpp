@@ -1,0 +1,73 @@
+#include "base/task_queue.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace pyplex::base {
+
+bool TaskQueue::post(std::function<void()> task) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (closed_) return false;
+    tasks_.push_back(std::move(task));
+  }
+  changed_.notify_one();
+  return true;
+}
+
+void TaskQueue::serve() {
+  while (const std::function<void()> task = next()) task();
+}
+
+std::function<void()> TaskQueue::next() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return closed_ || !tasks_.empty(); });
+  if (tasks_.empty()) return {};
+  std::function<void()> task = std::move(tasks_.front());
+  tasks_.pop_front();
+  return task;
+}
+
+void TaskQueue::close() noexcept {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  changed_.notify_all();
+}
+
+void TaskQueue::clear() noexcept {
+  for (std::function<void()> dropped;; dropped = nullptr) {
+    const std::lock_guard lock(mutex_);
+    if (tasks_.empty()) return;
+    dropped.swap(tasks_.front());
+    tasks_.pop_front();
+  }
+}
+
+TaskThreads::TaskThreads(std::size_t count) {
+  try {
+    while (threads_.size() < count) {
+      serving_->tryEnter();
+      threads_.emplace_back([queue = queue_, serving = serving_] {
+        queue->serve();
+        serving->leave();
+      });
+    }
+  } catch (...) {
+    finish({});
+    throw;
+  }
+}
+
+bool TaskThreads::finish(Clock::time_point deadline) noexcept {
+  queue_->close();
+  serving_->close();
+  const bool isOwnThread = std::any_of(threads_.begin(), threads_.end(), [](const auto& thread) {
+    return thread.get_id() == std::this_thread::get_id();
+  });
+  const bool hasEnded = !isOwnThread && serving_->waitUntilEmpty(deadline);
+  for (std::thread& thread : threads_) hasEnded ? thread.join() : thread.detach();
+  threads_.clear();
+  return hasEnded;
+}
+
+}  // namespace pyplex::base
