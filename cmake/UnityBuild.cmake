@@ -9,7 +9,6 @@ function(pyplex_compile_alone target)
   endif()
 endfunction()
 
-pyplex_compile_alone(pyplex runtime/package.cpp)
 get_property(bridges GLOBAL PROPERTY PYPLEX_BRIDGES)
 foreach(bridge IN LISTS bridges)
   pyplex_compile_alone(${bridge} interpreter/host_function.cpp)

@@ -2,34 +2,11 @@
 
 add_subdirectory(archive)
 
-add_library(
-  pyplex SHARED
-  core.cpp
-  hold.cpp
-  host_function.cpp
-  host_process.cpp
-  instance.cpp
-  instance_life.cpp
-  job.cpp
-  loans.cpp
-  manager.cpp
-  message.cpp
-  movable.cpp
-  package.cpp
-  placement.cpp
-  pool.cpp
-  registry.cpp
-  replica_set.cpp
-  replicated_obj.cpp
-  result_stream.cpp
-  session.cpp
-  settings.cpp
-  thread_settings.cpp
-  unread_returns.cpp
-  warm_up.cpp)
-add_subdirectory(values)
-add_subdirectory(python)
-add_subdirectory(diagnostics)
+# Each folder adds its sources. A folder includes only those before it.
+add_library(pyplex SHARED)
+foreach(folder values python engine scheduler replicas manager api diagnostics)
+  add_subdirectory(${folder})
+endforeach()
 add_library(pyplex::pyplex ALIAS pyplex)
 pyplex_target(pyplex)
 add_dependencies(pyplex pyplex_bridges)
@@ -38,9 +15,9 @@ target_include_directories(pyplex PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOUR
 target_link_libraries(pyplex PUBLIC Threads::Threads
                              PRIVATE pyplex::loader pyplex_archive pyplex_base pyplex_deps::dlpack
                                      pyplex_deps::elf ${CMAKE_DL_LIBS})
-set_source_files_properties(manager.cpp PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(api/manager.cpp PROPERTIES COMPILE_DEFINITIONS
                             "PYPLEX_VERSION=\"${PROJECT_VERSION}\"")
-set_source_files_properties(settings.cpp PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(manager/settings.cpp PROPERTIES COMPILE_DEFINITIONS
                             "PYPLEX_DEFAULT_PYTHON=\"${PYPLEX_DEFAULT_PYTHON}\"")
 # Interpreters and thread destructors call back into it for as long as the process lives.
 target_link_options(pyplex PRIVATE "LINKER:-z,nodelete" "LINKER:-Bsymbolic-functions")

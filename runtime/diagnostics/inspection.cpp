@@ -1,15 +1,15 @@
 // The parts of diagnostics.h that only look.
 #include <pyplex/diagnostics.h>
 
-#include "runtime/access.h"
 #include "runtime/archive/archive.h"
-#include "runtime/instance.h"
+#include "runtime/scheduler/worker.h"
+#include "runtime/values/access.h"
 
 namespace pyplex {
 
 std::vector<LoadedLibrary> loadedLibraries(const Interpreter& interpreter) {
   std::vector<LoadedLibrary> libraries;
-  for (loader::LibraryInfo& info : detail::Access::instance(interpreter).libraries()) {
+  for (loader::LibraryInfo& info : detail::Access::worker(interpreter).libraries()) {
     libraries.push_back({std::move(info.path), std::move(info.sharedBecause), info.base});
   }
   return libraries;

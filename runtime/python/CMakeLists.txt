@@ -1,1 +1,1 @@
-target_sources(pyplex PRIVATE elf_file.cpp python_install.cpp python_wrapper.cpp)
+target_sources(pyplex PRIVATE bridge.cpp elf_file.cpp python_install.cpp python_wrapper.cpp)

@@ -2,10 +2,12 @@
 
 #include <utility>
 
+#include "base/text.h"
+
 namespace pyplex {
 namespace {
 
-std::string summarize(const std::string& type, const std::string& message,
+std::string wholeText(const std::string& type, const std::string& message,
                       const std::string& traceback) {
   std::string text = message.empty() ? type : type + ": " + message;
   // With no frames, Python's traceback only repeats that line.
@@ -16,6 +18,17 @@ std::string summarize(const std::string& type, const std::string& message,
 
 }  // namespace
 
+std::string Error::summary() const {
+  const auto* python = dynamic_cast<const PythonError*>(this);
+  if (python == nullptr) return what();
+  std::string_view message = base::trimmed(python->message());
+  // TorchScript's message is a traceback, with the model's source, and then a line with the cause.
+  if (message.find("Traceback of TorchScript") != std::string_view::npos) {
+    message.remove_prefix(message.rfind('\n') + 1);
+  }
+  return (python->type() + (message.empty() ? "" : ": ")).append(message);
+}
+
 struct PythonError::Details {
   std::string type;
   std::string message;
@@ -23,7 +36,7 @@ struct PythonError::Details {
 };
 
 PythonError::PythonError(std::string type, std::string message, std::string traceback)
-    : Error(summarize(type, message, traceback)),
+    : Error(wholeText(type, message, traceback)),
       details_(std::make_shared<Details>(
           Details{std::move(type), std::move(message), std::move(traceback)})) {}
 

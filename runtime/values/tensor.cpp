@@ -4,7 +4,7 @@
 #include <cstring>
 #include <new>
 
-#include "runtime/access.h"
+#include "runtime/values/access.h"
 #include "runtime/values/tensor_layout.h"
 
 namespace pyplex {

@@ -4,42 +4,21 @@
 
 #include <pyplex/errors.h>
 
-#include "runtime/access.h"
-#include "runtime/loans.h"
 #include "runtime/values/dtype_table.h"
 
 namespace pyplex {
-namespace {
 
-struct Exported {
-  DLManagedTensor managed;
-  Tensor tensor;
-};
-
-struct Lent final : detail::Loan, Exported {
-  Lent(Tensor lent, detail::Loans& loans, std::shared_ptr<void> ownResult = nullptr)
-      : Loan(loans, std::move(ownResult)), Exported{{}, std::move(lent)} {}
-};
-
-template <typename Holder>
-DLManagedTensor* exportAs(Holder* holder) noexcept {
-  const Tensor& tensor = holder->tensor;
-  DLTensor& out = holder->managed.dl_tensor;
-  out.data = tensor.data();
-  out.device = {static_cast<DLDeviceType>(tensor.device().type), tensor.device().index};
-  out.ndim = static_cast<int>(tensor.dim());
-  out.dtype = detail::toDLPackType(tensor.dtype());
+DLTensor detail::describeDLPack(const Tensor& tensor) noexcept {
+  DLTensor described{};
+  described.data = tensor.data();
+  described.device = {static_cast<DLDeviceType>(tensor.device().type), tensor.device().index};
+  described.ndim = static_cast<int>(tensor.dim());
+  described.dtype = toDLPackType(tensor.dtype());
   // DLPack's receivers only read these.
-  out.shape = const_cast<std::int64_t*>(tensor.shape().data());
-  out.strides = const_cast<std::int64_t*>(tensor.strides().data());
-  holder->managed.manager_ctx = holder;
-  holder->managed.deleter = [](DLManagedTensor* self) {
-    delete static_cast<Holder*>(self->manager_ctx);
-  };
-  return &holder->managed;
+  described.shape = const_cast<std::int64_t*>(tensor.shape().data());
+  described.strides = const_cast<std::int64_t*>(tensor.strides().data());
+  return described;
 }
-
-}  // namespace
 
 Tensor detail::viewDLPack(const DLTensor& tensor, std::shared_ptr<void> owner) {
   if (tensor.ndim < 0 || (tensor.ndim > 0 && tensor.shape == nullptr)) {
@@ -61,14 +40,14 @@ Tensor Tensor::fromDLPack(DLManagedTensor* managed) {
                             std::shared_ptr<DLManagedTensor>(managed, dlpack::destroy));
 }
 
-DLManagedTensor* Tensor::toDLPack() const { return exportAs(new Exported{{}, *this}); }
-
-DLManagedTensor* detail::lendTensor(const Tensor& tensor, Loans& loans, const Instance& borrower) {
-  const std::shared_ptr<void>& owner = Access::owner(tensor);
-  if (owner.get() != &borrower) return exportAs(new Lent(tensor, loans));
-  const Tensor view = Tensor::wrap(tensor.data(), tensor.shape(), tensor.dtype(), nullptr,
-                                   tensor.strides(), tensor.device());
-  return exportAs(new Lent(view, loans, owner));
+DLManagedTensor* Tensor::toDLPack() const {
+  struct Exported : DLManagedTensor {
+    Tensor tensor;
+  };
+  const auto destroy = [](DLManagedTensor* self) { delete static_cast<Exported*>(self); };
+  auto* exported = new Exported{{{}, nullptr, destroy}, *this};
+  exported->dl_tensor = detail::describeDLPack(exported->tensor);
+  return exported;
 }
 
 }  // namespace pyplex

@@ -9,10 +9,7 @@ namespace pyplex::detail {
 /// A Tensor over the memory that `tensor` describes and `owner` keeps alive.
 Tensor viewDLPack(const DLTensor& tensor, std::shared_ptr<void> owner);
 
-class Instance;
-class Loans;
-
-/// Tensor::toDLPack, for an interpreter. Its own results are known by an owner that points at it.
-DLManagedTensor* lendTensor(const Tensor& tensor, Loans& loans, const Instance& borrower);
+/// The reverse. It points at the tensor's shape and strides, so the tensor must outlive it.
+DLTensor describeDLPack(const Tensor& tensor) noexcept;
 
 }  // namespace pyplex::detail

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <limits>
 
-#include "runtime/access.h"
+#include "runtime/values/access.h"
 
 namespace pyplex {
 

@@ -1,7 +1,7 @@
 // What holds for the pool's queue whatever is done to it: first on one thread, where every step can
 // be checked, and then on several.
 
-#include "runtime/pool.h"
+#include "runtime/scheduler/pool.h"
 
 #include <pthread.h>
 

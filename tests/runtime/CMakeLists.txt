@@ -2,7 +2,7 @@
 pyplex_add_test(
   runtime_unit_test LABELS runtime
   SOURCES pool_test.cpp value_test.cpp
-          "${PROJECT_SOURCE_DIR}/runtime/pool.cpp"
+          "${PROJECT_SOURCE_DIR}/runtime/scheduler/pool.cpp"
   LIBRARIES pyplex_base pyplex_deps::dlpack)
 
 # These never import torch, so each case can afford managers of its own.

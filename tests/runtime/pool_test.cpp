@@ -1,6 +1,6 @@
 // The pool's queue, with no interpreter.
 
-#include "runtime/pool.h"
+#include "runtime/scheduler/pool.h"
 
 #include <random>
 

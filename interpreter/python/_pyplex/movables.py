@@ -1,4 +1,4 @@
-"""Pickles an object for every interpreter. runtime/movable.cpp calls it.
+"""Pickles an object for every interpreter. runtime/replicas/movable.cpp calls it.
 
 The bulk (torch's storages and numpy's arrays) stays out of the pickle. It goes once into a memory
 file, which each replica maps copy-on-write. What pickle cannot name goes by a persistent id:

@@ -58,9 +58,10 @@ def iterate(iterable: Iterable[object], gradients: bool) -> Iterator[object]:
 
 
 def next_item(iterator: Iterator[object]) -> tuple[object, ...]:
-    """Return the next item in a tuple, or an empty tuple at the end."""
+    """Return the next item in a tuple, or close the iterator and return an empty tuple."""
     for item in iterator:
         return (item,)
+    close_iterator(iterator)
     return ()
 
 

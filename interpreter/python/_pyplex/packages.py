@@ -1,4 +1,4 @@
-"""What runtime/package.cpp calls. Torch is imported inside, so that its absence names the file."""
+"""What runtime/replicas/package.cpp calls. Torch is imported inside, so that its absence names the file."""
 
 from __future__ import annotations
 

@@ -12,6 +12,9 @@ namespace pyplex {
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
+
+  /// What failed, for a client or a log: what(), without any traceback or source code.
+  std::string summary() const;
 };
 
 /// Python raised an exception, SystemExit included. what() is "Type: message", and then the

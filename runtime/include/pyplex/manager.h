@@ -17,7 +17,7 @@
 #include <vector>
 
 namespace pyplex::detail {
-class Core;
+class ManagerState;
 }  // namespace pyplex::detail
 
 #pragma GCC visibility push(default)
@@ -37,6 +37,10 @@ struct ManagerStats {
   std::uint64_t rejected = 0;           ///< by QueueFull
   std::uint64_t waits = 0;              ///< times that a caller or a call had to queue
   std::chrono::nanoseconds waitTime{0};
+  std::uint64_t replacements = 0;  ///< attempts that the ReplacementPolicy has begun
+
+  /// When the ReplacementPolicy began the attempt that is under way, if one is.
+  std::optional<Clock::time_point> replacingSince{};
 };
 
 /// Owns interpreters, each a private copy of Python and torch with its own GIL.
@@ -81,7 +85,8 @@ class InterpreterManager {
   void registerFunction(const std::string& module, const std::string& name,
                         HostFunction function) const;
 
-  /// Adds interpreters while the others serve. If one fails to start, none is added.
+  /// Adds interpreters while the others serve. If one fails to start, none is added. A model whose
+  /// warm-up fails in a new interpreter is reported to the logger, and holds up no other.
   void grow(std::size_t count) const;
   /// Starts a fresh interpreter in the place of one, which shuts down once it is not in use.
   void replace(std::size_t index) const;
@@ -89,13 +94,18 @@ class InterpreterManager {
   /// scales. The others still serve sessions that name them. size() lifts the limit.
   void limitInterpreters(std::size_t count) const;
 
+  /// Does now what destroying the manager would, with this deadline in place of shutdownTimeout.
+  /// Returns false if an interpreter was still busy then. That one ends in the background once it
+  /// can, and calls none of the host's functions. Afterwards, calls throw ShutdownError.
+  bool shutdown(Clock::time_point deadline) const;
+
   ManagerStats stats() const;
   /// The options in force, with the choices of Python and of compute threads filled in.
   const InterpreterOptions& options() const;
 
  private:
-  detail::Core& core() const;
-  std::shared_ptr<detail::Core> core_;
+  detail::ManagerState& state() const;
+  std::shared_ptr<detail::ManagerState> state_;
 };
 
 /// The library's version, such as "0.1.0".

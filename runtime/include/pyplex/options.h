@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <exception>
 #include <functional>
 #include <map>
 #include <optional>
@@ -27,6 +28,22 @@ struct LogRecord {
 
 /// The cores that the affinity mask and the cgroup's quota allow this process. At least 1.
 std::size_t usableCores();
+
+/// The executable that InterpreterOptions::python would choose, without starting an interpreter.
+/// Throws StartError.
+std::string resolvePython(const std::string& python = {});
+
+/// Makes a manager call replace() by itself for each interpreter that is stuck, one at a time.
+struct ReplacementPolicy {
+  /// How many attempts it may make in its life. There is a limit because a stuck interpreter keeps
+  /// its memory, and perhaps a core, until its call returns.
+  std::size_t limit = 0;
+  /// How long an interpreter must have been stuck. A failed attempt is repeated after as long.
+  std::chrono::milliseconds after{0};
+  /// Runs after each attempt, on one of pyplex's threads. `error` is null if it succeeded. Without
+  /// it, the outcome goes to the logger.
+  std::function<void(std::size_t index, std::exception_ptr error)> onAttempt{};
+};
 
 struct InterpreterOptions {
   /// How many interpreters to start.
@@ -84,6 +101,9 @@ struct InterpreterOptions {
   std::function<void(const LogRecord&)> logger{};
   /// The least severe of Python's log records that reaches `logger`.
   LogLevel logLevel = LogLevel::Warning;
+
+  /// By default, no interpreter is replaced.
+  ReplacementPolicy replacement{};
 };
 
 struct CallOptions {

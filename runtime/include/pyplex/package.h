@@ -33,6 +33,18 @@ struct Placement {
   bool shareBuffers = false;
 };
 
+struct LoadOptions {
+  /// The pickle, as "package/resource". Empty means the file's one model: see Package::loadModel.
+  std::string pickle{};
+  /// Calls eval() on each replica, for a model that was saved in training mode.
+  bool eval = false;
+  /// Runs on each replica after that.
+  ReplicaSetUp setUp{};
+  /// When to give up on the first replica with DeadlineExceeded. An interpreter that is added later
+  /// gets at least as much time to load and warm its own.
+  std::optional<Clock::time_point> deadline{};
+};
+
 /// Any thread may use it. It holds a checked copy of the file, so the file may change or go.
 /// What is loaded from it keeps that copy alive.
 class Package {
@@ -56,6 +68,9 @@ class Package {
   /// Loads the file's one model: model/model.pkl, else the only pickle, or the module in a
   /// TorchScript or .pt2 file.
   ReplicatedObj loadModel(ReplicaSetUp setUp = {}) const;
+
+  /// Either of the two above, with more choices.
+  ReplicatedObj load(const LoadOptions& options = {}) const;
 
   std::string loadText(std::string_view package, std::string_view resource) const;
   std::string loadBinary(std::string_view package, std::string_view resource) const;

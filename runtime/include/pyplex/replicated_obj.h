@@ -14,6 +14,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace pyplex::detail {
 class ReplicaSet;
@@ -30,6 +31,40 @@ using ReplicaSetUp = std::function<void(InterpreterSession& session, Obj& replic
 /// Receives the outcome of an asynchronous call, exactly once: a result, or else an error. It
 /// runs on one of pyplex's threads, so it should be quick and must not wait for a future.
 using ResultCallback = std::function<void(Value result, std::exception_ptr error)>;
+
+/// The arguments of one call that warms a replica.
+struct WarmUpSample {
+  Args args{};
+  Kwargs kwargs{};
+};
+
+struct WarmUpOptions {
+  /// When to give up with DeadlineExceeded. It covers all the interpreters.
+  std::optional<Clock::time_point> deadline{};
+  /// Warms at most half of the interpreters at a time, so that the others go on serving.
+  bool rolling = false;
+  /// See CallOptions.
+  bool recordGradients = false;
+};
+
+/// What a model takes. For a torch.nn.Module, the parameters are those of its `forward`.
+struct Signature {
+  /// As in Python's inspect.Parameter.
+  enum class Kind { PositionalOnly, PositionalOrKeyword, VarPositional, KeywordOnly, VarKeyword };
+
+  struct Parameter {
+    std::string name;
+    Kind kind = Kind::PositionalOrKeyword;
+    /// The type in one spelling, without Optional: "str", "list[str]". Empty if it has none.
+    std::string annotation{};
+    bool hasDefault = false;
+  };
+
+  /// A callable that tells Python nothing has the one parameter *args.
+  std::vector<Parameter> parameters{};
+  /// Whether a dropout or batch normalisation layer is in training mode, so that results vary.
+  bool training = false;
+};
 
 /// The items of a Python generator or other iterable. One thread at a time may use it. Between
 /// items its interpreter serves other calls. Each stream has a thread of its own, so that torch's
@@ -110,12 +145,18 @@ class ReplicatedObj {
                       const CallOptions& options = {}) const;
 
   /// Loads the replica in every interpreter, in parallel, taking its turn in each one's queue.
-  /// Interpreters added later do so too, before they serve.
+  /// Interpreters added later do so too, before they serve. It passes over one that is stuck.
   void preload(const CallOptions& options = {}) const;
   /// The same, and then calls each replica once, with its own copy of the CPU tensors.
   void warmUp(const Args& args = {}, const Kwargs& kwargs = {},
               const CallOptions& options = {}) const;
 
+  /// The same, with a call for each sample in turn, or none. Returns one replica's results.
+  std::vector<Value> warmUpWith(const std::vector<WarmUpSample>& samples,
+                                const WarmUpOptions& options = {}) const;
+
+  /// Asks one replica. Throws InvalidArgument if the object, or its method, cannot be called.
+  Signature signature(const CallOptions& options = {}) const;
   bool hasattr(std::string_view name) const;
 
   /// A session whose self() is that interpreter's replica. It shares one that the thread holds.

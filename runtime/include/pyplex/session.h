@@ -9,8 +9,8 @@
 #include <string_view>
 
 namespace pyplex::detail {
-class Hold;
-class Instance;
+class ThreadLease;
+class Worker;
 }  // namespace pyplex::detail
 
 #pragma GCC visibility push(default)
@@ -61,14 +61,14 @@ class Interpreter {
   bool isStuck() const noexcept;
 
   friend bool operator==(const Interpreter& a, const Interpreter& b) {
-    return a.instance_ == b.instance_;
+    return a.worker_ == b.worker_;
   }
   friend bool operator!=(const Interpreter& a, const Interpreter& b) { return !(a == b); }
 
  private:
   friend struct detail::Access;
   Interpreter() = default;
-  std::shared_ptr<detail::Instance> instance_;
+  std::shared_ptr<detail::Worker> worker_;
 };
 
 /// A lease on one interpreter, until it is destroyed. Only the thread that acquired it may use
@@ -104,9 +104,9 @@ class InterpreterSession {
 
  private:
   friend struct detail::Access;
-  explicit InterpreterSession(detail::Hold* hold) noexcept : hold_(hold) {}
+  explicit InterpreterSession(detail::ThreadLease* lease) noexcept : lease_(lease) {}
 
-  detail::Hold* hold_;
+  detail::ThreadLease* lease_;
   Obj self_;
 };
 

@@ -3,6 +3,7 @@
 
 #include <pyplex/tensor.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -32,6 +33,18 @@ using Kwargs = std::vector<std::pair<std::string, Value>>;
 /// A function of the host that Python can call. It runs without the GIL, on whichever thread
 /// Python called from. An exception that it throws becomes a RuntimeError.
 using HostFunction = std::function<Value(const Args&, const Kwargs&)>;
+
+namespace detail {
+/// A container of Values is left out, since `Args{args}` must stay a copy of `args`.
+template <typename T>
+using IfListItem = std::enable_if_t<
+    std::conjunction_v<std::negation<std::is_same<T, Value>>, std::is_convertible<const T&, Value>>,
+    int>;
+template <typename Map>
+using IfDict = std::enable_if_t<std::is_convertible_v<const typename Map::key_type&, Value> &&
+                                    std::is_convertible_v<const typename Map::mapped_type&, Value>,
+                                int>;
+}  // namespace detail
 
 /// None, a bool, an int, a float, a string, bytes, a Tensor, or a list, tuple or dict of Values.
 /// It is immutable, cheap to copy, and tied to no interpreter or thread. The exception is a Value
@@ -64,6 +77,14 @@ class Value {
   Value(const char* text);
   Value(Tensor tensor) noexcept;
   Value(const Obj& object);
+  /// A list, from items that convert. For items that are Values already, see list().
+  template <typename T, typename Allocator, detail::IfListItem<T> = 0>
+  Value(const std::vector<T, Allocator>& items) : Value(list(Items(items.begin(), items.end()))) {}
+  template <typename T, std::size_t kSize, detail::IfListItem<T> = 0>
+  Value(const std::array<T, kSize>& items) : Value(list(Items(items.begin(), items.end()))) {}
+  /// A dict, from a map such as std::map or std::unordered_map whose keys and values convert.
+  template <typename Map, detail::IfDict<Map> = 0>
+  Value(const Map& entries) : Value(dict(Entries(entries.begin(), entries.end()))) {}
 
   static Value bytes(std::string data);
   static Value list(Items items);

@@ -1,0 +1,1 @@
+target_sources(pyplex PRIVATE manager.cpp replicated_obj.cpp session.cpp)

@@ -1,0 +1,152 @@
+// One running Python: a loader namespace, with CPython and the bridge loaded into it.
+//
+// An engine runs each operation on the thread that asks for it. It starts no thread, and knows
+// nothing of other engines. What it needs from whoever schedules it is its three virtual functions.
+//
+// Handles keep this object alive after Python has been finalised, so that they can find that out.
+// The namespace's memory goes once the host has also dropped the last tensor that lies in it.
+#pragma once
+
+#include <pyplex/loader.h>
+#include <pyplex/options.h>
+#include <pyplex/session.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "base/usage_gate.h"
+#include "interpreter/bridge_abi.h"
+#include "runtime/engine/host.h"
+#include "runtime/engine/host_refs.h"
+#include "runtime/engine/release_queue.h"
+#include "runtime/engine/stack_source.h"
+#include "runtime/engine/thread_modes.h"
+#include "runtime/python/python_install.h"
+#include "runtime/values/failures.h"
+
+namespace pyplex::detail {
+
+class ArgumentEncoder;
+
+/// What each of a manager's engines starts from.
+struct EngineConfig {
+  /// Without the host's functions, which must not outlive the manager.
+  InterpreterOptions options;
+  PythonInstall python;
+  std::string bridgePath;
+};
+
+/// A call into Python, apart from its arguments.
+struct Operation {
+  /// Null for a function of _pyplex.operations.
+  const ObjectRef* target = nullptr;
+  std::string_view method{};
+  /// Return a Value of kind Object, and not the result's value.
+  bool wantObject = false;
+  PyplexGradients gradients = PyplexGradients::Unchanged;
+  PyplexInterruptTarget* interruptTarget = nullptr;
+};
+
+/// Any thread may call it, except where a function says otherwise.
+class Engine : public std::enable_shared_from_this<Engine> {
+ public:
+  /// A closed engine still lets in a nested operation while any other is running, since that one
+  /// may be waiting for it.
+  enum class Entry : std::uint8_t { TopLevel, Nested };
+
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  std::size_t index() const noexcept { return index_; }
+  Host& host() const noexcept { return *host_; }
+  const InterpreterOptions& options() const noexcept { return config_->options; }
+  /// Only once it has started.
+  std::vector<loader::LibraryInfo> libraries() const { return namespace_->libraries(); }
+
+  /// Throws what Python raises, and ShutdownError.
+  Value call(const Operation& operation, ArgumentEncoder& arguments, Entry entry);
+  /// Waits for the GIL, and raises an exception in the target's call. Throws ShutdownError.
+  void interrupt(PyplexInterruptTarget& target);
+
+  /// Queues a reference, which the next operation or flush releases.
+  void releaseLater(PyplexGarbage garbage) noexcept;
+  void flushWithGil() noexcept;
+
+  /// Keeps the namespace's memory and hostRefs() until a matching releaseMemory. Throws
+  /// ShutdownError if they have gone.
+  void retainMemory();
+  void releaseMemory() noexcept;
+  HostRefs& hostRefs() const noexcept { return *hostRefs_; }
+
+  // Replicas are kept here, under their set's id, so that finding one touches no memory that other
+  // interpreters write, and so that they are released before Python is finalised.
+  /// Refers to nothing if there is none.
+  Obj findReplica(std::uint64_t id) const;
+  /// Returns the replica that is kept, which is another if another thread was first.
+  Obj keepReplica(std::uint64_t id, Obj replica);
+  void dropReplica(std::uint64_t id) noexcept;
+
+  /// Runs code that Python has called, so that it may use this interpreter in turn.
+  virtual Value runAsCallback(const std::function<Value()>& callback) = 0;
+
+ protected:
+  Engine(std::shared_ptr<const EngineConfig> config, std::shared_ptr<Host> host, std::size_t index);
+  ~Engine() = default;
+
+  /// The calling thread has a new Python thread state, to be released when the thread ends.
+  virtual void keepThreadState(void* state) noexcept = 0;
+  /// Something waits for release. If no operation comes soon, flush() should be called.
+  virtual void requestFlush() noexcept = 0;
+
+  /// Starts Python, with the calling thread as its main thread. `environment` is the namespace's,
+  /// as NAME=VALUE strings. Even if it throws, it must be followed by close() and finalize().
+  void start(std::vector<std::string> environment);
+  /// Refuses new operations.
+  void close() noexcept { entries_.close(); }
+  /// Waits for the running operations, and ends Python. Only the main thread may call it.
+  void finalize() noexcept;
+
+  /// Waits for the GIL, and releases what is queued. Throws ShutdownError.
+  void flush();
+  const ReleaseQueue& releaseQueue() const noexcept { return releaseQueue_; }
+  int computeThreads() const noexcept { return modes_.computeThreads(); }
+
+ private:
+  class GilScope;
+
+  void loadPython(std::vector<std::string> environment);
+  void configurePython();
+  Value callBridge(const Operation& operation, ArgumentEncoder& arguments);
+  void applyRegistrations();
+
+  const std::shared_ptr<const EngineConfig> config_;
+  const std::shared_ptr<Host> host_;
+  const std::size_t index_;
+  ThreadModes modes_;
+  std::unique_ptr<loader::Namespace> namespace_;
+  /// Null until Python has started.
+  const PyplexBridge* bridge_ = nullptr;
+  StackSource stackSource_;
+  ReleaseQueue releaseQueue_;
+  const std::shared_ptr<HostRefs> hostRefs_ = std::make_shared<HostRefs>();
+  /// Runs when the namespace's memory has gone. It is made early, since making it may fail.
+  std::function<void()> onMemoryReleased_;
+
+  /// The threads that are in Python or on their way in.
+  base::UsageGate entries_;
+  /// Python itself counts as one until it has been finalised.
+  std::atomic<std::size_t> memoryUsers_{1};
+
+  /// Guards writes to registrationsApplied_. It is held while Python applies them.
+  std::recursive_mutex registrationMutex_;
+  std::atomic<std::uint64_t> registrationsApplied_{0};
+  /// Guards replicas_.
+  mutable std::mutex replicaMutex_;
+  std::unordered_map<std::uint64_t, Obj> replicas_;
+};
+
+}  // namespace pyplex::detail

@@ -1,0 +1,125 @@
+// How an engine starts and ends.
+
+#include <pyplex/errors.h>
+
+#include <array>
+#include <utility>
+
+#include "loader/thread_hook.h"
+#include "runtime/engine/engine.h"
+#include "runtime/engine/marshal.h"
+#include "runtime/python/bridge.h"
+
+namespace pyplex::detail {
+namespace {
+
+// The numbers of Python's logging levels, in the order of LogLevel.
+constexpr std::array<std::int64_t, 4> kPythonLevels{10, 20, 30, 40};
+
+HostFunction logForwarder(Host& host, std::size_t index) {
+  return [&host, index](const Args& args, const Kwargs&) {
+    std::size_t level = kPythonLevels.size() - 1;
+    while (level > 0 && args.at(0).toInt() < kPythonLevels[level]) --level;
+    host.log({static_cast<LogLevel>(level), index, args.at(1).toString(), args.at(2).toString()});
+    return Value();
+  };
+}
+
+}  // namespace
+
+Engine::Engine(std::shared_ptr<const EngineConfig> config, std::shared_ptr<Host> host,
+               std::size_t index)
+    : config_(std::move(config)),
+      host_(std::move(host)),
+      index_(index),
+      modes_(static_cast<int>(options().computeThreads)),
+      // Freeing a HostRef runs the host's code, so they leak if the manager has gone by then.
+      onMemoryReleased_([owner = host_, refs = hostRefs_] {
+        if (const Host::Call call(*owner); call) refs->releaseAll();
+      }) {}
+
+void Engine::start(std::vector<std::string> environment) {
+  loadPython(std::move(environment));
+  configurePython();
+}
+
+void Engine::loadPython(std::vector<std::string> environment) {
+  const PythonInstall& python = config_->python;
+  loader::NamespaceOptions wanted;
+  wanted.executable = python.baseExecutable;
+  wanted.environment = std::move(environment);
+  wanted.sharedLibraries = options().sharedLibraries;
+  wanted.installSignalHandlers = options().installSignalHandlers;
+  wanted.privateHeap = options().privateHeap;
+  // The namespace outlives this object, and a thread that Python started may still load into it.
+  wanted.onSharedLibrary = [weak = weak_from_this()](const loader::Library& library) {
+    if (const auto self = weak.lock()) self->modes_.noteLibrary(library);
+  };
+  namespace_ = std::make_unique<loader::Namespace>(std::move(wanted));
+
+  const ThreadModes::Scope modes(modes_);
+  namespace_->load(python.library, loader::Scope::Global);
+  const PyplexBridge& bridge = loadBridge(*namespace_, config_->bridgePath);
+  stackSource_.attach(index_, bridge);
+  ResultDecoder decoder(*this);
+  bridge.start(python.executable.c_str(), options().privateHeap, decoder.receiver());
+  decoder.take();
+  bridge_ = &bridge;
+}
+
+void Engine::configurePython() {
+  const auto run = [this](std::string_view function, const Args& args) {
+    call({.method = function, .wantObject = true}, ArgumentEncoder(*this).addAll(args, {}),
+         Entry::TopLevel);
+  };
+  if (!options().installSignalHandlers) run("protect_host", {});
+  run("prepend_path", {options().pythonPath});
+  if (host_->hasLogger()) {
+    const Value level = kPythonLevels.at(static_cast<std::size_t>(options().logLevel));
+    call({.method = "forward_logs"},
+         ArgumentEncoder(*this).addFunction(logForwarder(*host_, index_)).add(level),
+         Entry::TopLevel);
+  }
+  for (const std::string& path : options().operatorLibraries) run("load_operators", {path});
+  for (const std::string& module : options().imports) run("import_at_start", {module});
+}
+
+void Engine::finalize() noexcept {
+  entries_.waitUntilEmpty();
+  decltype(replicas_) replicas;
+  {
+    const std::lock_guard lock(replicaMutex_);
+    replicas.swap(replicas_);
+  }
+  replicas.clear();
+  releaseQueue_.close();
+  // The namespace's own destructors are not run: tensors that the host still holds, and threads
+  // that Python has not ended, may need what they would destroy.
+  if (bridge_ != nullptr) {
+    void* unused = nullptr;
+    const int token = bridge_->enter(&unused);
+    flushWithGil();
+    bridge_->leave(token);
+    // A host thread that ended now, with a Python object in torch's thread-local state, would ask
+    // for the GIL, and Python would park it for good.
+    loader::detail::runWithoutVisitors(*namespace_, bridge_->finalize);
+  }
+  stackSource_.detach();
+  hostRefs_->dropAfterFinalizing();
+  releaseMemory();
+}
+
+void Engine::retainMemory() {
+  std::size_t users = memoryUsers_.load(std::memory_order_relaxed);
+  do {
+    if (users == 0) throwShutdown();
+  } while (!memoryUsers_.compare_exchange_weak(users, users + 1, std::memory_order_relaxed));
+}
+
+void Engine::releaseMemory() noexcept {
+  if (memoryUsers_.fetch_sub(1, std::memory_order_acq_rel) == 1 && namespace_) {
+    namespace_->release(std::move(onMemoryReleased_));
+  }
+}
+
+}  // namespace pyplex::detail

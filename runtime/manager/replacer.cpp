@@ -1,0 +1,77 @@
+#include "runtime/manager/replacer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/scheduler/worker.h"
+
+namespace pyplex::detail {
+
+Replacer::Replacer(std::shared_ptr<Scheduler> scheduler, ReplacementPolicy policy,
+                   std::function<void(std::size_t)> replace)
+    : scheduler_(std::move(scheduler)), replace_(std::move(replace)), policy_(std::move(policy)) {}
+
+void Replacer::watch(const std::shared_ptr<Worker>& worker) {
+  const auto check = [weak = weak_from_this(), worker] {
+    if (const auto self = weak.lock()) catchAll([&] { self->replaceIfStillStuck(worker); });
+  };
+  scheduler_->timer().schedule(base::fromNow(policy_.after), [queue = thread_.queue(), check] {
+    catchAll([&] { queue->post(check); });
+  });
+}
+
+void Replacer::replaceIfStillStuck(const std::shared_ptr<Worker>& worker) {
+  // One that recovered and then stuck again is being watched anew.
+  const auto stuckFor =
+      std::chrono::ceil<std::chrono::milliseconds>(Clock::now() - worker->slot().stuckSince.load());
+  const Workers current = scheduler_->workers();
+  if (!worker->isStuck() || stuckFor < policy_.after ||
+      std::find(current.begin(), current.end(), worker) == current.end()) {
+    return;
+  }
+  std::unique_lock lock(mutex_);
+  if (attempts_ >= policy_.limit) return;
+  ++attempts_;
+  since_ = Clock::now();
+  lock.unlock();
+  const std::exception_ptr error = catchAll([&] { replace_(worker->index()); });
+  lock.lock();
+  since_.reset();
+  lock.unlock();
+  if (error) watch(worker);
+  // An attempt that a shutdown cut short is nothing to report.
+  if (!scheduler_->workers().empty()) report(worker->index(), error);
+}
+
+void Replacer::report(std::size_t index, const std::exception_ptr& error) const {
+  Host& host = scheduler_->host();
+  const Host::Call call(host);
+  if (!call) return;
+  std::unique_lock lock(mutex_);
+  const auto onAttempt = policy_.onAttempt;
+  lock.unlock();
+  if (onAttempt) return onAttempt(index, error);
+  const std::string subject = "the stuck interpreter " + std::to_string(index);
+  try {
+    if (error) std::rethrow_exception(error);
+    host.log({LogLevel::Warning, index, "pyplex", subject + " has been replaced"});
+  } catch (const std::exception& cause) {
+    host.log({LogLevel::Error, index, "pyplex", subject + " was not replaced: " + cause.what()});
+  }
+}
+
+bool Replacer::stop(Clock::time_point deadline) noexcept {
+  const bool hasEnded = thread_.finish(deadline);
+  decltype(policy_.onAttempt) dropped;
+  const std::lock_guard lock(mutex_);
+  dropped.swap(policy_.onAttempt);
+  return hasEnded;
+}
+
+void Replacer::addTo(ManagerStats& stats) const {
+  const std::lock_guard lock(mutex_);
+  stats.replacements = attempts_;
+  stats.replacingSince = since_;
+}
+
+}  // namespace pyplex::detail

@@ -1,0 +1,44 @@
+// Carries out a ReplacementPolicy, on a thread of its own.
+#pragma once
+
+#include <pyplex/manager.h>
+
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "base/task_queue.h"
+#include "runtime/scheduler/scheduler.h"
+
+namespace pyplex::detail {
+
+/// Any thread may call it.
+class Replacer : public std::enable_shared_from_this<Replacer> {
+ public:
+  /// Throws std::system_error if its thread cannot start.
+  Replacer(std::shared_ptr<Scheduler> scheduler, ReplacementPolicy policy,
+           std::function<void(std::size_t index)> replace);
+
+  /// Looks at the worker again after the policy's time, and replaces it if it is still stuck.
+  void watch(const std::shared_ptr<Worker>& worker);
+  /// Returns false if an attempt is still under way at the deadline. Call it once.
+  bool stop(Clock::time_point deadline) noexcept;
+  void addTo(ManagerStats& stats) const;
+
+ private:
+  void replaceIfStillStuck(const std::shared_ptr<Worker>& worker);
+  void report(std::size_t index, const std::exception_ptr& error) const;
+
+  const std::shared_ptr<Scheduler> scheduler_;
+  const std::function<void(std::size_t)> replace_;
+
+  /// Guards policy_.onAttempt, attempts_ and since_.
+  mutable std::mutex mutex_;
+  ReplacementPolicy policy_;
+  std::uint64_t attempts_ = 0;
+  std::optional<Clock::time_point> since_;
+
+  base::TaskThreads thread_;
+};
+
+}  // namespace pyplex::detail

@@ -1,0 +1,180 @@
+#include "runtime/replicas/package.h"
+
+#include <pyplex/errors.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <utility>
+
+#include "base/text.h"
+#include "runtime/engine/host_function.h"
+#include "runtime/replicas/placement.h"
+
+namespace pyplex {
+
+using archive::Archive;
+
+namespace {
+
+using State = std::shared_ptr<detail::PackageState>;
+
+constexpr std::string_view kPackagesModule = "_pyplex.packages";
+
+/// The arguments of open_archive, up to the owner. Names go as bytes: they may not be UTF-8.
+Args describe(const Archive& archive) {
+  static std::atomic<std::int64_t> nextKey{0};
+  std::string names;
+  std::string places;
+  for (const archive::Record& record : archive.records()) {
+    names.append(record.name).push_back('\0');
+    const std::uint64_t place[] = {record.offset, record.size};
+    places.append(reinterpret_cast<const char*>(place), sizeof place);
+  }
+  return {archive.kind() == PackageKind::TorchPackage,
+          nextKey++,
+          Value::bytes(archive.name()),
+          Value::bytes(std::move(names)),
+          Value::bytes(std::move(places)),
+          archive.file().fd()};
+}
+
+/// Replicates function(opened archive, *args), and loads the first replica.
+ReplicatedObj loadWith(const State& state, const char* function, Args args,
+                       const LoadOptions& options) {
+  ReplicaSetUp setUp = [eval = options.eval, next = options.setUp](InterpreterSession& session,
+                                                                   Obj& replica) {
+    if (eval) replica.attr("eval")();
+    if (next) next(session, replica);
+  };
+  if (state->placement) setUp = detail::placeThen(*state->placement, std::move(setUp));
+  auto make = [state, function, args = std::move(args),
+               setUp = std::move(setUp)](InterpreterSession& session) {
+    Args all{session.fromMovable(state->opened).attr("subject")};
+    all.insert(all.end(), args.begin(), args.end());
+    Obj replica = session.global(kPackagesModule, function)(all);
+    setUp(session, replica);
+    return replica;
+  };
+  ReplicatedObj model = state->replicator.replicate(
+      std::move(make), options.deadline ? *options.deadline - Clock::now() : Clock::duration());
+  const auto loadOne = [](detail::ReplicaSet& replicas, detail::ThreadLease& lease,
+                          PyplexInterruptTarget*) { return Value(replicas.replica(lease)); };
+  detail::ReplicaSet::run(model, loadOne, options.deadline);
+  return model;
+}
+
+void requireTorchPackage(const Archive& archive, std::string_view lacking) {
+  if (archive.kind() == PackageKind::TorchPackage) return;
+  const char* kind =
+      archive.kind() == PackageKind::TorchScript ? "a TorchScript file" : "a .pt2 export";
+  throw PackageError(archive.name() + " is " + kind + ", not a torch.package, so it has no " +
+                     std::string(lacking) + ". Load it with loadModel()");
+}
+
+std::string recordName(std::string_view package, std::string_view resource) {
+  std::string name(package);
+  std::replace(name.begin(), name.end(), '.', '/');
+  return name.append(package.empty() ? "" : "/").append(resource);
+}
+
+ReplicatedObj loadPickleWith(const State& state, std::string_view package,
+                             std::string_view resource, const LoadOptions& options) {
+  const Archive& archive = *state->archive;
+  requireTorchPackage(archive, "pickles");
+  if (!archive.find(recordName(package, resource))) {
+    throw PackageError(archive.name() + " holds no pickle " + std::string(package) + "/" +
+                       std::string(resource) + ". Its pickles: " + base::listed(archive.pickles()));
+  }
+  return loadWith(state, "load_pickle", {package, resource}, options);
+}
+
+std::string defaultPickle(const Archive& archive) {
+  if (archive.find("model/model.pkl")) return "model/model.pkl";
+  const std::vector<std::string> names = archive.pickles();
+  if (names.size() == 1) return names.front();
+  if (names.empty()) {
+    throw PackageError(archive.name() + " holds no pickle, so there is no model to load");
+  }
+  throw PackageError(archive.name() + " holds several pickles and no model/model.pkl. " +
+                     "Choose one of: " + base::listed(names));
+}
+
+}  // namespace
+
+State detail::PackageState::open(const Replicator& replicator, Archive read) {
+  auto shared = std::make_shared<const Archive>(std::move(read));
+  auto open = [shared, description = describe(*shared)](InterpreterSession& session) {
+    Args args = description;
+    args.emplace_back(session.fromFunction(KeepAlive{shared}));
+    return session.global(kPackagesModule, "open_archive")(args);
+  };
+  return std::make_shared<PackageState>(
+      PackageState{shared, replicator, replicator.replicate(std::move(open))});
+}
+
+Package::Package(std::shared_ptr<detail::PackageState> state) noexcept : state_(std::move(state)) {}
+
+const std::string& Package::name() const noexcept { return state_->archive->name(); }
+
+PackageKind Package::kind() const noexcept { return state_->archive->kind(); }
+
+std::vector<std::string> Package::pickles() const { return state_->archive->pickles(); }
+
+Package Package::withPlacement(Placement placement) const {
+  detail::checkPlacement(placement);
+  auto state = std::make_shared<detail::PackageState>(*state_);
+  state->placement = std::move(placement);
+  return Package(std::move(state));
+}
+
+ReplicatedObj Package::loadPickle(std::string_view package, std::string_view resource,
+                                  ReplicaSetUp setUp) const {
+  return loadPickleWith(state_, package, resource, {.setUp = std::move(setUp)});
+}
+
+ReplicatedObj Package::loadModel(ReplicaSetUp setUp) const {
+  return load({.setUp = std::move(setUp)});
+}
+
+ReplicatedObj Package::load(const LoadOptions& options) const {
+  if (options.pickle.empty()) {
+    switch (kind()) {
+      case PackageKind::TorchScript:
+        return loadWith(state_, "load_torchscript", {}, options);
+      case PackageKind::ExportedProgram:
+        return loadWith(state_, "load_export", {}, options);
+      case PackageKind::TorchPackage:
+        break;
+    }
+  }
+  const std::string pickle =
+      options.pickle.empty() ? defaultPickle(*state_->archive) : options.pickle;
+  const std::size_t slash = pickle.rfind('/');
+  if (slash == std::string::npos) {
+    throw InvalidArgument("a pickle is named as package/resource, such as model/model.pkl, not " +
+                          base::inQuotes(pickle));
+  }
+  // A package's parts may be written with slashes, as the archive lists them.
+  std::string package = pickle.substr(0, slash);
+  std::replace(package.begin(), package.end(), '/', '.');
+  return loadPickleWith(state_, package, std::string_view(pickle).substr(slash + 1), options);
+}
+
+std::string Package::loadText(std::string_view package, std::string_view resource) const {
+  return loadBinary(package, resource);
+}
+
+std::string Package::loadBinary(std::string_view package, std::string_view resource) const {
+  const std::string wanted = recordName(package, resource);
+  const archive::Record* record = state_->archive->find(wanted);
+  if (!record) throw PackageError(name() + " holds no resource " + wanted);
+  return state_->archive->read(*record);
+}
+
+InterpreterSession Package::acquireSession() const {
+  requireTorchPackage(*state_->archive, "importer");
+  return state_->opened.acquireSession();
+}
+
+}  // namespace pyplex

@@ -1,0 +1,23 @@
+// What stands behind a Package. Its Python half is the module _pyplex.packages.
+#pragma once
+
+#include <pyplex/package.h>
+
+#include <memory>
+
+#include "runtime/archive/archive.h"
+#include "runtime/replicas/replica_set.h"
+
+namespace pyplex::detail {
+
+struct PackageState {
+  static std::shared_ptr<PackageState> open(const Replicator& replicator, archive::Archive read);
+
+  std::shared_ptr<const archive::Archive> archive;
+  Replicator replicator;
+  /// Each interpreter's handle on the archive. For a torch.package, that is its importer.
+  ReplicatedObj opened;
+  std::optional<Placement> placement{};
+};
+
+}  // namespace pyplex::detail

@@ -1,0 +1,81 @@
+// What stands behind a ReplicatedObj: a way to make the object, in any interpreter.
+#pragma once
+
+#include <pyplex/replicated_obj.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "interpreter/bridge_abi.h"
+#include "runtime/scheduler/scheduled_call.h"
+
+namespace pyplex::detail {
+
+class WarmUpList;
+
+using MakeReplica = std::function<Obj(InterpreterSession&)>;
+
+/// What a manager's replica sets share.
+struct Replicator {
+  /// `loadTime` is the least time that a new interpreter gets to repeat one of its warm-ups.
+  ReplicatedObj replicate(MakeReplica make, Clock::duration loadTime = {}) const;
+
+  std::shared_ptr<Scheduler> scheduler;
+  std::shared_ptr<WarmUpList> warmUps;
+};
+
+/// A call of a replica, apart from its arguments.
+struct ReplicaCall {
+  std::string_view method{};
+  bool recordGradients = false;
+  /// Return a Value of kind Object, and not the result's value.
+  bool wantObject = false;
+  PyplexInterruptTarget* interruptTarget = nullptr;
+};
+
+/// The ReplicatedObjs have a count of their own, and the last of them drops the replicas. Work that
+/// may get stuck holds the set through shared_from_this(), which keeps only this object alive.
+/// Any thread may call it.
+class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
+ public:
+  using ReplicaWork = std::function<Value(ReplicaSet&, ThreadLease&, PyplexInterruptTarget*)>;
+
+  /// A request to run `work`, which keeps the object's replicas until it has its outcome.
+  static CallRequest request(const ReplicatedObj& object, ReplicaWork work, Deadline deadline);
+  /// Runs `work` in some interpreter, and waits for it.
+  static Value run(const ReplicatedObj& object, ReplicaWork work, Deadline deadline);
+
+  ReplicaSet(Replicator replicator, MakeReplica make, Clock::duration loadTime);
+
+  Scheduler& scheduler() const noexcept { return *replicator_.scheduler; }
+  WarmUpList& warmUps() const noexcept { return *replicator_.warmUps; }
+  Clock::duration loadTime() const noexcept { return loadTime_; }
+
+  /// The replica in the lease's interpreter, made now if there is none.
+  Obj replica(ThreadLease& lease);
+  Value call(ThreadLease& lease, const ReplicaCall& call, const Args& args, const Kwargs& kwargs);
+
+  void unload() noexcept;
+  void unload(Worker& worker) const;
+  /// Unloads for good, and drops the function that makes replicas.
+  void drop() noexcept;
+
+ private:
+  void checkOwns(const Worker& worker) const;
+
+  const Replicator replicator_;
+  const Clock::duration loadTime_;
+  const std::uint64_t id_;
+
+  /// Guards these two.
+  std::mutex mutex_;
+  /// Null after drop().
+  std::shared_ptr<const MakeReplica> make_;
+  /// Those that have been given a replica to keep.
+  std::vector<std::weak_ptr<Worker>> holders_;
+};
+
+}  // namespace pyplex::detail

@@ -1,0 +1,138 @@
+// Who may use which interpreter. The pool knows nothing of Python: it only counts leases.
+//
+// With nobody waiting, taking and returning a lease is one atomic operation each. Otherwise
+// everyone goes through one queue, in order.
+//
+// No wake-up is lost, because each side writes before it reads, and all four accesses are
+// sequentially consistent: a releaser lowers the slot's count and then reads `waiting_`, while a
+// waiter raises `waiting_` and then reads the slots. At least one of them sees the other.
+#pragma once
+
+#include <pyplex/manager.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+namespace pyplex::detail {
+
+class Worker;
+
+/// One interpreter's place in the pool. It lives as long as the pool, on cache lines of its own.
+struct alignas(128) Slot {
+  /// The number of leases, and Pool::kRetired.
+  std::atomic<std::uint32_t> state{0};
+  /// Calls that have outlasted their deadline and the grace period, and since when there are any.
+  std::atomic<std::uint32_t> stuckCalls{0};
+  std::atomic<Clock::time_point> stuckSince{};
+  std::atomic<std::uint64_t> calls{0};
+  std::atomic<std::uint64_t> errors{0};
+
+  // Set before the slot is first leased, and then constant.
+  std::size_t index = 0;
+  std::weak_ptr<Worker> worker;
+  /// Runs when the slot is retired and has no lease left.
+  std::function<void()> onDrained;
+};
+
+/// Any thread may call it.
+class Pool {
+ public:
+  /// A place in the queue. It must live until it is woken or cancelled.
+  class Waiter {
+   public:
+    /// Gives it a lease, or null if the pool closed or the slot it wanted was retired. No lock is
+    /// held, and the pool does not touch the waiter again.
+    virtual void wake(Slot* slot) noexcept = 0;
+
+   protected:
+    ~Waiter() = default;
+    /// Makes it give up, as for a retired slot, when the slot that it wants is stuck.
+    void skipIfStuck() noexcept { skipsStuck_ = true; }
+
+   private:
+    friend class Pool;
+    Slot* wanted_ = nullptr;
+    Slot* granted_ = nullptr;
+    Waiter* nextWoken_ = nullptr;
+    bool bounded_ = false;
+    bool skipsStuck_ = false;
+    bool waited_ = false;
+    Clock::time_point since_;
+    std::optional<std::list<Waiter*>::iterator> position_;
+  };
+
+  /// `capacity` is the leases that a slot allows, and `bound` the most bounded waiters.
+  Pool(std::size_t capacity, std::size_t bound);
+
+  /// A slot that only those who ask for it by name can lease, until it is published.
+  Slot& createSlot(std::size_t index);
+  /// Puts the slots into rotation, each at its index, in the place of any that is there.
+  void publish(const std::vector<Slot*>& slots);
+  /// Keeps the slots from index `count` on for those who ask for them by name.
+  void limit(std::size_t count) noexcept;
+  /// Gives out no more leases on the slot.
+  void retire(Slot& slot) noexcept;
+  /// Gives out no more leases.
+  void close() noexcept;
+  /// The slots in rotation, by index. Empty once closed.
+  std::vector<Slot*> rotation() const;
+  /// For when a slot has become stuck. Wakes those who do not wait for such a slot.
+  void noteStuck() noexcept { dispatch(std::unique_lock(mutex_)); }
+
+  /// A lease on a free slot, or null. Looking starts at index `preferred`.
+  Slot* tryTake(std::size_t preferred) noexcept;
+  /// Waits for `wanted`, or for any slot if that is null. Returns null at the deadline. Throws
+  /// ShutdownError.
+  Slot* take(Slot* wanted, std::size_t preferred, std::optional<Clock::time_point> deadline);
+
+  /// Queues a waiter, which may be woken before this returns. Throws ShutdownError, and QueueFull
+  /// for a bounded one.
+  void enqueue(Waiter& waiter, Slot* wanted, bool bounded);
+  /// Returns false if it is too late, and the waiter has been or is about to be woken.
+  bool cancel(Waiter& waiter) noexcept;
+
+  /// One more lease, beyond the capacity if need be. Returns false if the slot has drained.
+  static bool retain(Slot& slot) noexcept;
+  void release(Slot& slot) noexcept;
+
+  ManagerStats stats() const;
+
+ private:
+  static constexpr std::uint32_t kRetired = 1U << 31U;
+
+  bool tryLease(Slot& slot) const noexcept;
+  Slot* leaseAny(std::size_t preferred) const noexcept;
+  void remove(Waiter& waiter) noexcept;
+  /// Grants what it can, unlocks, and wakes those waiters.
+  void dispatch(std::unique_lock<std::mutex> lock) noexcept;
+  /// Takes those whose wait is over out of the queue, and returns the first of their list.
+  Waiter* grant() noexcept;
+  static void wakeAll(Waiter* woken) noexcept;
+
+  const std::uint32_t capacity_;
+  const std::size_t bound_;
+  std::atomic<const std::vector<Slot*>*> rotation_{nullptr};
+  std::atomic<std::size_t> limit_{SIZE_MAX};
+  std::atomic<std::size_t> waiting_{0};
+
+  /// Guards the rest, and the private members of each Waiter in the queue.
+  alignas(128) mutable std::mutex mutex_;
+  std::list<Slot> slots_;
+  /// Every rotation so far, because a reader without the lock may still be in an old one.
+  std::list<std::vector<Slot*>> rotations_;
+  std::list<Waiter*> queue_;
+  std::size_t boundedWaiters_ = 0;
+  /// Those that want one particular slot.
+  std::size_t namedWaiters_ = 0;
+  bool closed_ = false;
+  ManagerStats totals_;
+};
+
+}  // namespace pyplex::detail

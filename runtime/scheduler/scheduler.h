@@ -1,0 +1,94 @@
+// Scheduling: who runs in which interpreter, on which thread, and until when.
+//
+// To use an interpreter, a thread leases its Slot from the Pool, and records that in a ThreadLease.
+// A session is one count of that lease. A plain call then runs on the caller's own thread, which
+// costs nothing, unless the interpreter has several compute threads or CPUs of its own.
+//
+// Everything else is a ScheduledCall, which runs on a thread of the interpreter's Worker while the
+// caller waits, or does not. It is the one way in which a call moves to another thread:
+//
+//   queued in the pool -> dispatched to a worker, with a lease -> running -> ended
+//
+// Its outcome is separate from those stages. Native code cannot be stopped, so at the deadline the
+// caller gets DeadlineExceeded at once, and the call keeps its lease while it is interrupted. If it
+// has not ended after the grace period, its interpreter is stuck, which the manager is told.
+//
+// docs/internals/locks.md has the order of the runtime's locks.
+#pragma once
+
+#include <pyplex/manager.h>
+
+#include <atomic>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "base/task_queue.h"
+#include "base/timer.h"
+#include "runtime/engine/host.h"
+#include "runtime/scheduler/pool.h"
+
+namespace pyplex::detail {
+
+class ScheduledCall;
+
+using Deadline = std::optional<Clock::time_point>;
+using Workers = std::vector<std::shared_ptr<Worker>>;
+
+/// One for each manager. Handles share it, so it may outlive the manager, and then answers
+/// ShutdownError. Any thread may call it.
+class Scheduler : public std::enable_shared_from_this<Scheduler> {
+ public:
+  /// Throws std::system_error if its threads cannot start.
+  explicit Scheduler(const InterpreterOptions& options);
+
+  /// Empty at the deadline. A thread that holds a session never waits.
+  std::optional<InterpreterSession> acquire(Deadline deadline);
+  /// The session that this thread holds, else acquire().
+  InterpreterSession reuseOrAcquire();
+  /// The same, for one interpreter.
+  InterpreterSession reuseOrAcquire(Worker& worker);
+
+  /// Those in rotation, by index. Empty once the pool has closed.
+  Workers workers() const;
+  ManagerStats stats() const;
+
+  /// For after the pool has closed and its calls have had their time. It fails those that still
+  /// need a timer or the host, and ends the scheduler's threads. Returns false if a callback is
+  /// still running at the deadline.
+  bool stop(Clock::time_point deadline) noexcept;
+
+  Host& host() const noexcept { return *host_; }
+  const std::shared_ptr<Host>& sharedHost() const noexcept { return host_; }
+  Pool& pool() noexcept { return pool_; }
+  base::Timer& timer() noexcept { return timer_; }
+
+  /// Runs when an interpreter becomes stuck, on the timer's thread. Set it before any is started.
+  std::function<void(const std::shared_ptr<Worker>&)> onStuck;
+
+ private:
+  friend class ScheduledCall;
+  using CallList = std::list<std::weak_ptr<ScheduledCall>>;
+
+  /// Runs the host's code for the timer, which must stay free to expire other calls.
+  void notify(const std::function<void()>& task) noexcept;
+  CallList::iterator track(std::weak_ptr<ScheduledCall> call);
+  void untrack(CallList::iterator position) noexcept;
+  std::shared_ptr<ScheduledCall> takeTracked() noexcept;
+
+  const std::shared_ptr<Host> host_;
+  const std::chrono::milliseconds gracePeriod_;
+  Pool pool_;
+  base::Timer timer_;
+  base::TaskThreads notifier_;
+  std::atomic<std::uint64_t> missedDeadlines_{0};
+
+  /// Guards tracked_, the calls that stop() must fail.
+  std::mutex mutex_;
+  CallList tracked_;
+};
+
+}  // namespace pyplex::detail

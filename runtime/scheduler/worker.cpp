@@ -1,0 +1,150 @@
+#include "runtime/scheduler/worker.h"
+
+#include <pthread.h>
+
+#include <utility>
+
+#include "base/cpus.h"
+#include "runtime/engine/object_ref.h"
+#include "runtime/scheduler/scheduler.h"
+#include "runtime/scheduler/thread_lease.h"
+#include "runtime/values/access.h"
+
+namespace pyplex::detail {
+
+std::shared_ptr<Worker> Worker::create(const std::shared_ptr<Scheduler>& scheduler,
+                                       std::shared_ptr<const EngineConfig> config,
+                                       std::size_t index) {
+  Slot& slot = scheduler->pool().createSlot(index);
+  auto worker = std::make_shared<Worker>(scheduler, std::move(config), slot);
+  slot.worker = worker;
+  slot.onDrained = [&slot] {
+    if (const auto drained = slot.worker.lock()) drained->stop();
+  };
+  return worker;
+}
+
+Worker& Worker::of(const Obj& object) noexcept {
+  return static_cast<Worker&>(Access::ref(object)->engine());
+}
+
+Worker::Worker(std::shared_ptr<Scheduler> scheduler, std::shared_ptr<const EngineConfig> config,
+               Slot& slot)
+    : Engine(std::move(config), scheduler->sharedHost(), slot.index),
+      scheduler_(std::move(scheduler)),
+      slot_(slot) {}
+
+Worker::~Worker() {
+  if (mainThread_.joinable()) mainThread_.detach();
+}
+
+std::future<void> Worker::launch(std::vector<std::string> environment) {
+  std::promise<void> started;
+  std::future<void> outcome = started.get_future();
+  const std::lock_guard lock(mutex_);
+  mainThread_ = explainingThreadFailure([&] {
+    return std::thread(&Worker::runMainThread, shared(), std::move(environment),
+                       std::move(started));
+  });
+  return outcome;
+}
+
+void Worker::runMainThread(std::vector<std::string> environment,
+                           std::promise<void> started) noexcept {
+  // With several sessions at once, these serve tasks beside the main thread.
+  std::vector<std::thread> helpers;
+  try {
+    pthread_setname_np(pthread_self(), ("pyplex-" + std::to_string(index())).c_str());
+    pinThisThread();
+    {
+      const CallbackScope scope(*this);
+      start(std::move(environment));
+    }
+    while (helpers.size() + 1 < options().sessionsPerInterpreter) {
+      helpers.emplace_back([this] { tasks_.serve(); });
+    }
+    started.set_value();
+  } catch (...) {
+    stop();
+    started.set_exception(std::current_exception());
+  }
+  tasks_.serve();
+  for (std::thread& helper : helpers) helper.join();
+  finalize();
+  const std::lock_guard lock(mutex_);
+  hasFinished_.store(true, std::memory_order_release);
+  finished_.notify_all();
+}
+
+void Worker::stop() noexcept {
+  close();
+  tasks_.close();
+}
+
+bool Worker::awaitFinish(Clock::time_point deadline) noexcept {
+  const ThreadLease* lease = ThreadLease::find(*this);
+  std::unique_lock lock(mutex_);
+  const bool isOwnCode = mainThread_.get_id() == std::this_thread::get_id() ||
+                         (lease != nullptr && lease->isInsideInterpreter());
+  if (isOwnCode || !finished_.wait_until(lock, deadline, [this] { return hasFinished(); })) {
+    return false;
+  }
+  std::thread ended = std::move(mainThread_);
+  lock.unlock();
+  if (ended.joinable()) ended.join();
+  return true;
+}
+
+bool Worker::runsOnCaller() const noexcept {
+  // OpenMP keeps a team for each thread that starts parallel work, so callers would multiply them.
+  return !options().runOnMainThread && computeThreads() == 1;
+}
+
+void Worker::pinThisThread() const {
+  if (options().cpuSets.empty()) return;
+  const std::vector<int>& cpus = options().cpuSets[index() % options().cpuSets.size()];
+  if (base::pinThisThread(cpus)) return;
+  std::string numbers;
+  for (const int cpu : cpus) numbers += (numbers.empty() ? "" : ", ") + std::to_string(cpu);
+  throw StartError("cpuSets names the CPUs {" + numbers + "}, and the process may use none");
+}
+
+Value Worker::runAsCallback(const std::function<Value()>& callback) {
+  const CallbackScope scope(*this);
+  return callback();
+}
+
+void Worker::keepThreadState(void* state) noexcept {
+  if (ThreadLease* lease = ThreadLease::find(*this)) lease->keepThreadState(state);
+}
+
+void Worker::requestFlush() noexcept {
+  // How long a dropped reference waits for an operation to release it.
+  constexpr std::chrono::milliseconds kDelay{10};
+  if (isFlushScheduled_.load() || isFlushScheduled_.exchange(true)) return;
+  const std::exception_ptr error = catchAll([&] {
+    scheduler_->timer().schedule(base::fromNow(kDelay),
+                                 [weak = slot_.worker, flushes = releaseQueue().flushes()] {
+                                   if (const auto self = weak.lock()) self->flushIfIdle(flushes);
+                                 });
+  });
+  if (error) isFlushScheduled_.store(false);
+}
+
+void Worker::flushIfIdle(std::uint64_t flushesBefore) noexcept {
+  isFlushScheduled_.store(false);
+  if (releaseQueue().isEmpty()) return;
+  // A busy interpreter needs no help, and its main thread would only contend for the GIL.
+  if (releaseQueue().flushes() != flushesBefore) return requestFlush();
+  // It takes no lease, so that an idle interpreter never looks busy. If it fails, the next
+  // operation or the finalisation releases the references.
+  const auto task = [this] {
+    catchAll([this] {
+      const CallbackScope scope(*this);
+      flush();
+    });
+  };
+  catchAll([&] { tasks_.post(task); });
+}
+
+}  // namespace pyplex::detail

@@ -1,0 +1,80 @@
+// An engine with threads of its own and a place in the pool.
+//
+// Its main thread starts Python, serves tasks until close(), and then finalises Python, which hangs
+// if any other thread does that.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "base/task_queue.h"
+#include "runtime/engine/engine.h"
+#include "runtime/scheduler/pool.h"
+
+namespace pyplex::detail {
+
+class Scheduler;
+
+/// Any thread may call it.
+class Worker final : public Engine {
+ public:
+  /// Its slot is not yet in rotation. Throws ShutdownError.
+  static std::shared_ptr<Worker> create(const std::shared_ptr<Scheduler>& scheduler,
+                                        std::shared_ptr<const EngineConfig> config,
+                                        std::size_t index);
+  /// The one that the object lives in.
+  static Worker& of(const Obj& object) noexcept;
+
+  /// For create() only.
+  Worker(std::shared_ptr<Scheduler> scheduler, std::shared_ptr<const EngineConfig> config,
+         Slot& slot);
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker();
+
+  /// Starts the main thread. The future tells whether Python started. Throws StartError.
+  std::future<void> launch(std::vector<std::string> environment);
+  /// Refuses new work, and lets the main thread finalise once the running work ends.
+  void stop() noexcept;
+  /// Waits for that. Returns false at the deadline, and at once for the interpreter's own code.
+  bool awaitFinish(Clock::time_point deadline) noexcept;
+  bool hasFinished() const noexcept { return hasFinished_.load(std::memory_order_acquire); }
+
+  std::shared_ptr<Worker> shared() { return {shared_from_this(), this}; }
+  Scheduler& scheduler() const noexcept { return *scheduler_; }
+  Slot& slot() const noexcept { return slot_; }
+  bool isStuck() const noexcept { return slot_.stuckCalls.load() != 0; }
+  /// Whether a new session should run its operations on the thread that holds it.
+  bool runsOnCaller() const noexcept;
+
+  /// The tasks of the interpreter's own threads.
+  base::TaskQueue& tasks() noexcept { return tasks_; }
+  /// Gives the calling thread this interpreter's CPUs. Throws StartError.
+  void pinThisThread() const;
+
+  Value runAsCallback(const std::function<Value()>& callback) override;
+
+ private:
+  void keepThreadState(void* state) noexcept override;
+  void requestFlush() noexcept override;
+  void flushIfIdle(std::uint64_t flushesBefore) noexcept;
+  void runMainThread(std::vector<std::string> environment, std::promise<void> started) noexcept;
+
+  const std::shared_ptr<Scheduler> scheduler_;
+  Slot& slot_;
+  base::TaskQueue tasks_;
+  std::atomic<bool> isFlushScheduled_{false};
+
+  /// Guards mainThread_, and writes to hasFinished_.
+  std::mutex mutex_;
+  std::condition_variable finished_;
+  std::thread mainThread_;
+  std::atomic<bool> hasFinished_{false};
+};
+
+}  // namespace pyplex::detail
