@@ -1,2 +1,2 @@
-target_sources(pyplex PRIVATE dtype.cpp errors.cpp tensor.cpp tensor_dlpack.cpp tensor_layout.cpp
-                              value.cpp value_printing.cpp)
+target_sources(pyplex PRIVATE dtype.cpp errors.cpp outputs.cpp tensor.cpp tensor_dlpack.cpp
+                              tensor_layout.cpp value.cpp value_printing.cpp)

@@ -1,7 +1,7 @@
 # Internal parts are hidden in the library, so their sources are compiled in again.
 pyplex_add_test(
   runtime_unit_test LABELS runtime
-  SOURCES pool_test.cpp value_test.cpp
+  SOURCES outputs_test.cpp pool_test.cpp value_test.cpp
           "${PROJECT_SOURCE_DIR}/runtime/scheduler/pool.cpp"
   LIBRARIES pyplex_base pyplex_deps::dlpack)
 
