@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 
 import pytest
-import torch
+from torch.jit._script import script  # torch 2.16 dropped the public name
 from torch.package import PackageExporter
 from users_model import Scale
 
@@ -29,7 +29,7 @@ def files(tmp_path_factory):
         exporter.save_pickle("model", "triple.pkl", Scale(3))
         exporter.save_text("notes", "a.txt", "text")
         exporter.save_binary("notes", "b", b"\xff")
-        torch.jit.save(torch.jit.script(Scale(2)), folder / "script.pt")
+        script(Scale(2)).save(str(folder / "script.pt"))
     return folder
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.jit._trace import trace  # torch 2.16 dropped the public name
 from torch.package import PackageExporter
 
 
@@ -51,7 +52,7 @@ def test_lists_a_package_without_running_it(pyplex):
 
 @pytest.mark.filterwarnings("ignore")
 def test_torchscript_needs_no_python(pyplex):
-    torch.jit.trace(torch.nn.Linear(8, 2), torch.ones(8)).save("model.pt")
+    trace(torch.nn.Linear(8, 2), torch.ones(8)).save("model.pt")
     found = inspect(pyplex, "model.pt", "--python", "/no/such/python")
     assert (found["kind"], found["weight_bytes"]) == ("TorchScript", 72)
     assert found["pickles"] == found["missing_modules"] == []

@@ -5,6 +5,7 @@ import os
 from unittest import mock
 
 import torch
+from torch.jit._script import script  # torch 2.16 dropped the public name
 from torch.package import PackageExporter
 
 # Long enough that work on another stream would certainly overtake it.
@@ -56,9 +57,7 @@ def package():
 
 
 def torchscript():
-    file = io.BytesIO()
-    torch.jit.save(torch.jit.script(Model(0)), file)
-    return file.getvalue()
+    return script(Model(0)).save_to_buffer()
 
 
 def is_right(result, seed=0, tolerance=1e-3):

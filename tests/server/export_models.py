@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 from served_models import Methods, Scale, SlowToLoad, Subtract
+from torch.jit._script import script  # torch 2.16 dropped the public name
 from torch.package import PackageExporter
 
 
@@ -23,7 +24,7 @@ def main(folder, extras):
     package(folder / "double.pt", Scale(2))
     package(folder / "triple.pt", Scale(3))
     package(folder / "slow.pt", SlowToLoad(5))
-    torch.jit.save(torch.jit.script(Subtract()), str(folder / "script.pt"))
+    script(Subtract()).save(str(folder / "script.pt"))
     if extras:
         package(folder / "heavy.pt", Scale(2, weights=4 << 20))
         program = torch.export.export(Subtract(), (torch.ones(2),), {"b": torch.ones(2)})

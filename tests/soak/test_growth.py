@@ -9,10 +9,10 @@ import signal
 from contextlib import ExitStack
 
 import pytest
-import torch
 from growing_models import Many
 from harness import PATIENCE, Server, place, read_reply, tensor, wait_until
 from processes import MIB, Host, Usage, cpu_seconds
+from torch.jit._script import script  # torch 2.16 dropped the public name
 from torch.package import PackageExporter
 
 MOST_GROWTH = 30
@@ -82,7 +82,7 @@ def test_tensors_in_an_archive(host, tmp_path, kind):
     def load(count):
         path = tmp_path / "many.pt"
         if kind == "torchscript":
-            torch.jit.save(torch.jit.script(Many(count)), path)
+            script(Many(count)).save(str(path))
         else:
             package(path, Many(count))
         host.ask("movable" if kind == "movable" else "model", 1, path)
