@@ -15,52 +15,53 @@ add_library(
   elf/headers.cpp
   elf/layout.cpp
   elf/symbol_table.cpp
-  errors.cpp
-  ld_cache.cpp
-  system.cpp)
+  link/ld_cache.cpp
+  support/errors.cpp
+  support/locks.cpp
+  support/mapping.cpp)
 
 add_library(
   pyplex_loader SHARED
   $<TARGET_OBJECTS:pyplex_loader_parsers>
   arch/${arch}.S
-  debugger.cpp
   heap/heap.cpp
   heap/page_pool.cpp
   heap/segment.cpp
-  host_library.cpp
-  image.cpp
-  load_batch.cpp
-  loaded_object.cpp
+  libc/allocation.cpp
+  libc/broken_pipes.cpp
+  libc/dl.cpp
+  libc/environment.cpp
+  libc/exec.cpp
+  libc/exit_handlers.cpp
+  libc/overrides.cpp
+  libc/signal_masks.cpp
+  libc/signal_relay.cpp
+  libc/signals.cpp
+  libc/threads.cpp
+  libc/timers.cpp
+  libc/unwinding.cpp
+  link/debugger.cpp
+  link/host_library.cpp
+  link/image.cpp
+  link/load_transaction.cpp
+  link/loaded_object.cpp
+  link/object_index.cpp
+  link/relocation.cpp
+  link/search_path.cpp
+  link/symbol_lookup.cpp
   loader.cpp
   namespace_state.cpp
-  object_index.cpp
-  overrides/allocation.cpp
-  overrides/broken_pipes.cpp
-  overrides/dl.cpp
-  overrides/environment.cpp
-  overrides/exit_handlers.cpp
-  overrides/mappings.cpp
-  overrides/overrides.cpp
-  overrides/process.cpp
-  overrides/retention.cpp
-  overrides/signal_masks.cpp
-  overrides/signal_relay.cpp
-  overrides/signals.cpp
-  overrides/threads.cpp
-  overrides/timers.cpp
-  overrides/unwinding.cpp
-  release.cpp
-  relocation.cpp
-  search_path.cpp
-  symbol_lookup.cpp
-  tenancy.cpp
-  thunk.cpp
+  support/thunk.cpp
+  teardown/mappings.cpp
+  teardown/retention.cpp
+  teardown/teardown.cpp
+  teardown/threads.cpp
   tls/keys.cpp
   tls/module.cpp
   tls/static_block.cpp
   tls/static_variables.cpp
   tls/thread_state.cpp
-  unwind_guard.cpp)
+  tls/unwind_guard.cpp)
 add_library(pyplex::loader ALIAS pyplex_loader)
 
 pyplex_target(pyplex_loader_parsers)

@@ -8,7 +8,7 @@
 #include <list>
 #include <unordered_set>
 
-#include "loader/load_batch.h"
+#include "loader/link/load_transaction.h"
 #include "loader/tls/keys.h"
 
 namespace pyplex::loader::detail {
@@ -67,12 +67,12 @@ NamespaceState::NamespaceState(NamespaceOptions namespaceOptions)
 }
 
 LoadedObject* NamespaceState::link(const std::string& name, int mode, const LoadedObject& caller) {
-  LoadBatch batch(*this, mode);
-  LoadedObject* root = batch.findRoot(name, caller);
+  LoadTransaction transaction(*this, mode);
+  LoadedObject* root = transaction.findRoot(name, caller);
   if (!root) return nullptr;
   ++root->openCount;
   if (root == program_) return root;
-  batch.link(*root);
+  transaction.link(*root);
   if (mode & RTLD_NODELETE) root->noDelete = true;
   if (mode & RTLD_GLOBAL) {
     for (LoadedObject* object : root->searchList()) {
@@ -128,7 +128,7 @@ ObjectList NamespaceState::findUnused() const {
   ObjectList pending;
   for (const auto& object : objects) {
     if (object->openCount > 0 || object->noDelete ||
-        object->pins.load(std::memory_order_acquire) > 0) {
+        object->pendingDestructors.load(std::memory_order_acquire) > 0) {
       pending.push_back(object.get());
     }
   }

@@ -1,14 +1,14 @@
 #pragma once
 
-#include "loader/errors.h"
 #include "loader/heap/heap.h"
-#include "loader/object_index.h"
-#include "loader/overrides/environment.h"
-#include "loader/overrides/exit_handlers.h"
-#include "loader/overrides/process.h"
-#include "loader/overrides/signals.h"
-#include "loader/symbol_lookup.h"
-#include "loader/tenancy.h"
+#include "loader/libc/environment.h"
+#include "loader/libc/exit_handlers.h"
+#include "loader/libc/process.h"
+#include "loader/libc/signals.h"
+#include "loader/link/object_index.h"
+#include "loader/link/symbol_lookup.h"
+#include "loader/support/errors.h"
+#include "loader/teardown/teardown.h"
 #include "loader/tls/exit_gate.h"
 
 namespace pyplex::loader::detail {
@@ -67,7 +67,7 @@ class NamespaceState {
   ExitHandlers exitHandlers{tableMutex};
   SignalTable signals{tableMutex, options.installSignalHandlers};
   ProcessState process;
-  Tenancy tenancy{tableMutex};
+  Teardown teardown{tableMutex};
 
   ExitGate exitGate;
   /// A second one, for threads that it has not started.

@@ -1,6 +1,6 @@
 #include "loader/elf/dynamic_table.h"
 
-#include "loader/errors.h"
+#include "loader/support/errors.h"
 
 namespace pyplex::loader::detail {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "loader/errors.h"
+#include "loader/support/errors.h"
 
 namespace pyplex::loader::detail {
 namespace {

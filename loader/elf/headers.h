@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "loader/system.h"
+#include "loader/support/mapping.h"
 
 namespace pyplex::loader::detail {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "loader/errors.h"
+#include "loader/support/errors.h"
 
 namespace pyplex::loader::detail {
 namespace {

@@ -6,18 +6,7 @@
 
 namespace pyplex::loader::detail {
 
-/// Link-time addresses.
-struct AddressRange {
-  std::uint64_t start = 0;
-  std::uint64_t end = 0;
-
-  std::uint64_t size() const { return end - start; }
-  bool contains(std::uint64_t address, std::uint64_t length = 1) const {
-    return address >= start && address <= end && length <= end - address;
-  }
-};
-
-/// One mmap call.
+/// One mmap call. Here and in Layout, addresses are link-time ones.
 struct Region {
   AddressRange pages;
   int protection = 0;

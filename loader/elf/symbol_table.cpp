@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "loader/errors.h"
+#include "loader/support/errors.h"
 
 namespace pyplex::loader::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <new>
 
-#include "loader/system.h"
+#include "loader/support/mapping.h"
 
 namespace pyplex::loader::detail {
 namespace {
@@ -34,7 +34,7 @@ constexpr std::array<ClassShape, kSmallClasses> kShapes = [] {
 std::size_t pagesFor(std::size_t size) { return (size + kHeapPage - 1) / kHeapPage; }
 
 // A larger size could overflow as it is rounded, and no system would grant it.
-constexpr std::size_t kLargestSize = PTRDIFF_MAX - 2 * kSegmentSize;
+constexpr std::size_t kMaxBlockSize = PTRDIFF_MAX - 2 * kSegmentSize;
 
 // A segment fills its whole slot of the address space, so that nothing else can lie there.
 std::size_t mappingSizeFor(std::size_t bytes) {
@@ -138,9 +138,10 @@ void* Heap::allocateSmall(unsigned sizeClass, ThreadCache* cache) noexcept {
 }
 
 void* Heap::allocateLarge(std::size_t size, std::size_t alignment, bool zero) noexcept {
-  if (size > kLargestSize) return nullptr;
+  if (size > kMaxBlockSize) return nullptr;
   const std::size_t pages = std::max<std::size_t>(pagesFor(size), 1);
-  if (pages + pagesFor(alignment) - 1 > kLongestRun) return allocateSingle(size, alignment, zero);
+  if (pages + pagesFor(alignment) - 1 > kMaxRunPages)
+    return allocateDedicated(size, alignment, zero);
   bool zeroed = false;
   std::unique_lock lock(mutex_);
   Run* run = pages_.take(pages, pagesFor(alignment), zeroed);
@@ -150,15 +151,15 @@ void* Heap::allocateLarge(std::size_t size, std::size_t alignment, bool zero) no
   return run->start();
 }
 
-void* Heap::allocateSingle(std::size_t size, std::size_t alignment, bool zero) noexcept {
+void* Heap::allocateDedicated(std::size_t size, std::size_t alignment, bool zero) noexcept {
   const std::size_t offset = alignUp(kHeaderPages * kHeapPage, alignment);
   Segment* segment = Segment::create(*this, mappingSizeFor(offset + size));
   if (!segment) return nullptr;
   // Code that asks for this many zeros often relies on touching few of them.
   if (!zero) segment->preferHugePages(0);
-  segment->single = true;
+  segment->dedicated = true;
   const std::lock_guard lock(mutex_);
-  singles_.push(*segment);
+  dedicated_.push(*segment);
   return segment->bytes() + offset;
 }
 
@@ -171,10 +172,10 @@ void Heap::deallocate(void* block, ThreadCache* cache) noexcept {
     if (cache && cache->bins[sizeClass].room == 0) {
       drain(cache->bins[sizeClass], sizeClass, kShapes[sizeClass].cached / 2);
     }
-  } else if (!segment.single) {
+  } else if (!segment.dedicated) {
     pages_.giveBack(segment.runs[page]);
   } else {
-    singles_.remove(segment);
+    dedicated_.remove(segment);
     lock.unlock();
     segment.destroy();
   }
@@ -183,15 +184,16 @@ void Heap::deallocate(void* block, ThreadCache* cache) noexcept {
 void* Heap::resizeLarge(void* block, std::size_t size) noexcept {
   Segment& segment = Segment::of(block);
   const std::size_t page = Segment::pageOf(block);
-  if (segment.classes[page] != 0 || size <= kLargestSmall || size > kLargestSize) return nullptr;
+  if (segment.classes[page] != 0 || size <= kMaxSmallSize || size > kMaxBlockSize) return nullptr;
   const std::lock_guard lock(mutex_);
-  if (!segment.single) return pages_.resize(segment.runs[page], pagesFor(size)) ? block : nullptr;
+  if (!segment.dedicated)
+    return pages_.resize(segment.runs[page], pagesFor(size)) ? block : nullptr;
   const std::size_t offset = page * kHeapPage;
   if (offset + size <= segment.size) return size > segment.size / 2 ? block : nullptr;
-  singles_.remove(segment);
+  dedicated_.remove(segment);
   // With some to spare, for code that grows a buffer a little at a time.
   Segment* moved = segment.grow(mappingSizeFor(offset + size + size / 16));
-  singles_.push(moved ? *moved : segment);
+  dedicated_.push(moved ? *moved : segment);
   return moved ? moved->bytes() + offset : nullptr;
 }
 
@@ -199,7 +201,7 @@ std::size_t Heap::usableSize(const void* block) noexcept {
   const Segment& segment = Segment::of(block);
   const std::size_t page = Segment::pageOf(block);
   if (segment.classes[page] != 0) return sizeOfClass(segment.classes[page]);
-  return segment.single ? segment.size - page * kHeapPage : segment.runs[page].pages * kHeapPage;
+  return segment.dedicated ? segment.size - page * kHeapPage : segment.runs[page].pages * kHeapPage;
 }
 
 ThreadCache* Heap::borrowCache() noexcept {
@@ -213,7 +215,7 @@ ThreadCache* Heap::borrowCache() noexcept {
 void Heap::returnCache(ThreadCache* cache) noexcept {
   {
     const std::lock_guard lock(mutex_);
-    if (!released_ && idleCount_ < kMostIdleCaches) {
+    if (!released_ && idleCount_ < kMaxIdleCaches) {
       idleCaches_[idleCount_++] = cache;
       return;
     }
@@ -237,8 +239,8 @@ void Heap::release() noexcept {
     if (std::exchange(released_, true)) return;
     caches = std::exchange(idleCount_, 0);
     pages_.clear();
-    while (Segment* segment = singles_.first) {
-      singles_.remove(*segment);
+    while (Segment* segment = dedicated_.first) {
+      dedicated_.remove(*segment);
       segment->destroy();
     }
   }

@@ -38,7 +38,7 @@ class Heap {
 
   /// A block of a small class, or null if memory has run out. It stocks the cache, if there is one.
   void* allocateSmall(unsigned sizeClass, ThreadCache* cache) noexcept;
-  /// Null if memory has run out. `alignment` is a power of two, up to kLargestAlignment.
+  /// Null if memory has run out. `alignment` is a power of two, up to kMaxAlignment.
   void* allocateLarge(std::size_t size, std::size_t alignment, bool zero) noexcept;
   /// Frees a block of any size. If it is small and the cache is full, so does half of the cache.
   void deallocate(void* block, ThreadCache* cache) noexcept;
@@ -57,14 +57,14 @@ class Heap {
   /// Unmaps every block, in use or not. Only returnCache and trim may be called afterwards.
   void release() noexcept;
 
-  static constexpr std::size_t kLargestAlignment = kSegmentSize / 2;
+  static constexpr std::size_t kMaxAlignment = kSegmentSize / 2;
 
  private:
   friend struct List<Heap>;
   friend struct AllHeaps;
-  static constexpr std::size_t kMostIdleCaches = 4;
+  static constexpr std::size_t kMaxIdleCaches = 4;
 
-  void* allocateSingle(std::size_t size, std::size_t alignment, bool zero) noexcept;
+  void* allocateDedicated(std::size_t size, std::size_t alignment, bool zero) noexcept;
   // These need the lock.
   FreeBlock* takeBlock(unsigned sizeClass) noexcept;
   void giveBlock(FreeBlock* block, unsigned sizeClass) noexcept;
@@ -74,8 +74,8 @@ class Heap {
   PagePool pages_{*this};
   /// By class, the runs that have a block to give.
   List<Run> available_[kSmallClasses];
-  List<Segment> singles_;
-  ThreadCache* idleCaches_[kMostIdleCaches] = {};
+  List<Segment> dedicated_;
+  ThreadCache* idleCaches_[kMaxIdleCaches] = {};
   std::size_t idleCount_ = 0;
   bool released_ = false;
 

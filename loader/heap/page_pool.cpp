@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "loader/system.h"
+#include "loader/support/mapping.h"
 
 namespace pyplex::loader::detail {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 using State = Run::State;
 
 // As much as one of glibc's arenas may keep at its end.
-constexpr std::size_t kMostDirtyPages = 64 * 1024 * 1024 / kHeapPage;
+constexpr std::size_t kMaxDirtyPages = 64 * 1024 * 1024 / kHeapPage;
 // A heap that stays below this has no use for huge pages, which would round it up.
 constexpr std::size_t kSmallHeap = 8 * 1024 * 1024;
 
@@ -86,10 +86,10 @@ void PagePool::remove(Run& run) noexcept {
 }
 
 Run* PagePool::find(State state, std::size_t pages) noexcept {
-  constexpr int kMostTries = 8;  // only the first bin can hold runs that are too short
+  constexpr int kMaxTries = 8;  // only the first bin can hold runs that are too short
   for (unsigned bin = binOf(pages); bin < kBins; ++bin) {
     Run* run = bins_[static_cast<int>(state)][bin].first;
-    for (int tries = 0; run && tries < kMostTries; ++tries, run = run->next) {
+    for (int tries = 0; run && tries < kMaxTries; ++tries, run = run->next) {
       if (run->pages >= pages) return run;
     }
   }
@@ -101,7 +101,7 @@ bool PagePool::addSegment() noexcept {
   if (!segment) return false;
   segment->preferHugePages(segments_.first ? 0 : kSmallHeap);
   segments_.push(*segment);
-  setLength(segment->runs[kHeaderPages], kLongestRun);
+  setLength(segment->runs[kHeaderPages], kMaxRunPages);
   insert(segment->runs[kHeaderPages], State::Clean);
   return true;
 }
@@ -130,7 +130,7 @@ Run* PagePool::take(std::size_t pages, std::size_t alignment, bool& zeroed) noex
 
 void PagePool::giveBack(Run& run) noexcept {
   insert(run, State::Dirty);
-  if (dirtyPages_ > kMostDirtyPages) purge(kMostDirtyPages * 3 / 4);
+  if (dirtyPages_ > kMaxDirtyPages) purge(kMaxDirtyPages * 3 / 4);
 }
 
 bool PagePool::resize(Run& run, std::size_t pages) noexcept {
@@ -155,7 +155,7 @@ void PagePool::purge(std::size_t pagesToKeep) noexcept {
       remove(run);
       dropContents(run);
       Run& whole = insert(run, State::Clean);
-      if (whole.pages < kLongestRun) continue;
+      if (whole.pages < kMaxRunPages) continue;
       remove(whole);
       segments_.remove(Segment::of(&whole));
       Segment::of(&whole).destroy();

@@ -14,7 +14,7 @@ class PagePool {
   explicit PagePool(Heap& heap) noexcept : heap_(heap) {}
 
   /// A run that starts at a multiple of `alignment` pages, or null if memory has run out.
-  /// `pages + alignment - 1` is at most kLongestRun. Sets `zeroed` if it reads as zeros.
+  /// `pages + alignment - 1` is at most kMaxRunPages. Sets `zeroed` if it reads as zeros.
   Run* take(std::size_t pages, std::size_t alignment, bool& zeroed) noexcept;
   void giveBack(Run& run) noexcept;
   /// Makes a run longer or shorter where it is. False if its neighbour is in the way.

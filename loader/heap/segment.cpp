@@ -4,7 +4,7 @@
 
 #include <cerrno>
 
-#include "loader/system.h"
+#include "loader/support/mapping.h"
 
 namespace pyplex::loader::detail {
 namespace {

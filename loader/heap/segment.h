@@ -84,7 +84,7 @@ struct Segment {
   Segment* previous;
   std::size_t size;
   /// It holds one block that is too large for a run, and `runs` is not used.
-  bool single;
+  bool dedicated;
   /// The size class of the small blocks in each page, or 0.
   std::uint8_t classes[kSegmentPages];
   Run runs[kSegmentPages];
@@ -98,7 +98,7 @@ struct Segment {
 };
 
 constexpr std::size_t kHeaderPages = (sizeof(Segment) + kHeapPage - 1) / kHeapPage;
-constexpr std::size_t kLongestRun = kSegmentPages - kHeaderPages;
+constexpr std::size_t kMaxRunPages = kSegmentPages - kHeaderPages;
 
 inline std::byte* Run::start() {
   Segment& segment = Segment::of(this);

@@ -18,7 +18,7 @@ constexpr std::size_t sizeOfClass(unsigned sizeClass) {
 }
 
 /// A larger block gets a run of pages to itself.
-constexpr std::size_t kLargestSmall = 32 * 1024;
-constexpr unsigned kSmallClasses = classOf(kLargestSmall) + 1;
+constexpr std::size_t kMaxSmallSize = 32 * 1024;
+constexpr unsigned kSmallClasses = classOf(kMaxSmallSize) + 1;
 
 }  // namespace pyplex::loader::detail

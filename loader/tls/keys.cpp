@@ -126,7 +126,7 @@ int setKeyValue(pthread_key_t key, const void* value) noexcept try {
   const Slot* slot = findLiveSlot(index);
   if (!slot) return EINVAL;
   // CPython aborts if this fails.
-  allocatePatiently([&] {
+  retryOnOutOfMemory([&] {
     auto& values = currentThread().keyValues;
     if (index >= values.size()) values.resize(index + 1);
     values[index] = {slot->generation.load(std::memory_order_relaxed), const_cast<void*>(value)};
@@ -150,7 +150,7 @@ void forgetKeyDestructors(AddressRange code) {
   const std::lock_guard lock(processMutex());
   for (std::size_t i = 0; i < slotCount; ++i) {
     Slot& slot = slotAt(i);
-    if (code.contains(reinterpret_cast<std::uintptr_t>(slot.destructor))) slot.destructor = nullptr;
+    if (code.contains(slot.destructor)) slot.destructor = nullptr;
   }
 }
 

@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "loader/elf/layout.h"
+#include "loader/support/mapping.h"
 #include "loader/tls/thread_state.h"
 
 namespace pyplex::loader::detail {

@@ -5,7 +5,8 @@
 #include <cstring>
 
 #include "loader/arch/arch.h"
-#include "loader/errors.h"
+#include "loader/support/errors.h"
+#include "loader/support/locks.h"
 #include "loader/tls/patience.h"
 #include "loader/tls/thread_state.h"
 
@@ -49,12 +50,12 @@ TlsModule::TlsModule(const TlsTemplate& contents) : contents_(contents) {
   if (contents.size > INT32_MAX || contents.alignment > INT32_MAX) {
     throwFileError("its thread-local variables take more than 2 GiB");
   }
-  enrol();
+  assignNumber();
 }
 
-TlsModule::TlsModule(std::size_t glibcModule) : glibcModule_(glibcModule) { enrol(); }
+TlsModule::TlsModule(std::size_t glibcModule) : glibcModule_(glibcModule) { assignNumber(); }
 
-void TlsModule::enrol() {
+void TlsModule::assignNumber() {
   Registry& registry = immortal<Registry>();
   const std::lock_guard lock(processMutex());
   number_ = registry.modules.size();
@@ -118,9 +119,9 @@ std::map<std::uint64_t, std::intptr_t> TlsModule::makeStatic(
   return places;
 }
 
-void TlsModule::postponeClosing() noexcept {
-  if (staticBlock_) staticBlock_->postponeClosing();
-  if (staticVariables_) staticVariables_->postponeClosing();
+void TlsModule::closeLater() noexcept {
+  if (staticBlock_) staticBlock_->closeLater();
+  if (staticVariables_) staticVariables_->closeLater();
 }
 
 void* TlsModule::createBlock(std::size_t number) {
@@ -152,7 +153,7 @@ void* TlsModule::createBlock(std::size_t number) {
 void* pyplexTlsSlowPath(std::uintptr_t module, std::uintptr_t offset) noexcept try {
   if (module == 0) return reinterpret_cast<void*>(offset);
   const int callersErrno = errno;  // to the caller, this is a plain read of a variable
-  void* block = allocatePatiently([module] { return TlsModule::createBlock(module); });
+  void* block = retryOnOutOfMemory([module] { return TlsModule::createBlock(module); });
   errno = callersErrno;
   return static_cast<std::byte*>(block) + static_cast<std::intptr_t>(offset);
 } catch (const std::bad_alloc&) {

@@ -42,14 +42,14 @@ class TlsModule {
   /// module to their distances from the thread pointer.
   std::map<std::uint64_t, std::intptr_t> makeStatic(std::span<const TlsVariable> variables);
 
-  /// See StaticBlock::postponeClosing.
-  void postponeClosing() noexcept;
+  /// See StaticBlock::closeLater.
+  void closeLater() noexcept;
 
   /// Gives the calling thread its block.
   static void* createBlock(std::size_t number);
 
  private:
-  void enrol();
+  void assignNumber();
 
   std::size_t number_ = 0;
   TlsTemplate contents_;

@@ -9,7 +9,7 @@ namespace pyplex::loader::detail {
 /// For an allocation whose failure would end the process. It gives other threads about two seconds
 /// to free memory, and only then throws std::bad_alloc.
 template <typename Allocate>
-auto allocatePatiently(Allocate allocate) {
+auto retryOnOutOfMemory(Allocate allocate) {
   for (useconds_t pause = 1000; pause < 2000000; pause *= 2) {
     try {
       return allocate();

@@ -9,7 +9,8 @@
 #include <cstring>
 
 #include "loader/arch/arch.h"
-#include "loader/errors.h"
+#include "loader/support/errors.h"
+#include "loader/support/locks.h"
 
 namespace pyplex::loader::detail {
 namespace {
@@ -86,7 +87,7 @@ std::string generate(const TlsTemplate& contents, const std::string& library,
 
 // glibc takes a path that it has seen before for the same library, and descriptor numbers repeat.
 // So each path spells a serial number, in components that change nothing.
-std::string uniquePath(const Descriptor& file, std::uint64_t serial) {
+std::string uniquePath(const base::FileDescriptor& file, std::uint64_t serial) {
   // Not "self": a debugger opens the path too, and would find a pipe of its own there and hang.
   char process[32] = {};
   if (readlink("/proc/self", process, sizeof process - 1) < 0) {
@@ -111,18 +112,18 @@ StaticBlock StaticBlock::locate(const std::string& library, const std::string& s
   return StaticBlock(generate({}, library, symbol));
 }
 
-void StaticBlock::postponeClosing() noexcept {
-  auto& postponed = immortal<std::list<Opened>>();  // the constructor has made it
+void StaticBlock::closeLater() noexcept {
+  auto& deferred = immortal<std::list<Opened>>();  // the constructor has made it
   const std::lock_guard lock(processMutex());
-  postponed.splice(postponed.end(), library_);
+  deferred.splice(deferred.end(), library_);
 }
 
-void StaticBlock::closePostponed() {
-  auto& postponed = immortal<std::list<Opened>>();
+void StaticBlock::closeDeferred() {
+  auto& deferred = immortal<std::list<Opened>>();
   std::list<Opened> due;
   {
     const std::lock_guard lock(processMutex());
-    due.swap(postponed);
+    due.swap(deferred);
   }
   // glibc takes room back only from the end.
   due.sort([](const Opened& a, const Opened& b) { return a.serial < b.serial; });
@@ -130,11 +131,11 @@ void StaticBlock::closePostponed() {
 }
 
 StaticBlock::StaticBlock(const std::string& contents) {
-  closePostponed();
+  closeDeferred();
   static std::atomic<std::uint64_t> count{0};
   auto& [serial, handle] = library_.front();
   serial = count.fetch_add(1, std::memory_order_relaxed) + 1;
-  const Descriptor file(memfd_create("pyplex-static-tls", MFD_CLOEXEC));
+  const base::FileDescriptor file(memfd_create("pyplex-static-tls", MFD_CLOEXEC));
   if (!file || write(file.get(), contents.data(), contents.size()) != std::ssize(contents)) {
     throwSystemError("cannot create a stub for its initial-exec TLS");
   }

@@ -8,7 +8,7 @@
 #include <memory>
 #include <string>
 
-#include "loader/system.h"
+#include "loader/support/mapping.h"
 
 namespace pyplex::loader::detail {
 
@@ -31,7 +31,7 @@ class StaticBlock {
 
   /// Leaves the library for the next factory to close. Closing takes glibc's load lock, whose
   /// holder may be waiting for this thread, as a plug-in's destructor waits for its interpreters.
-  void postponeClosing() noexcept;
+  void closeLater() noexcept;
 
  private:
   struct Closer {
@@ -41,7 +41,7 @@ class StaticBlock {
     std::uint64_t serial;
     std::unique_ptr<void, Closer> handle;
   };
-  static void closePostponed();
+  static void closeDeferred();
   explicit StaticBlock(const std::string& file);
 
   /// One item, which can move to another list without an allocation.

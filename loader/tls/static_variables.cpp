@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <map>
 
-#include "loader/errors.h"
+#include "loader/support/errors.h"
 
 namespace pyplex::loader::detail {
 
 std::vector<TlsVariable> findSeparableVariables(const LoadedObject& object,
                                                 const TlsAccesses& accesses) {
-  const Descriptor file = Descriptor::openForReading(object.path.c_str());
+  const base::FileDescriptor file = base::FileDescriptor::openForReading(object.path.c_str());
   if (!file) return {};
-  const struct stat status = file.regularFileStatus();
+  const struct stat status = regularFileStatus(file);
   if (std::pair(status.st_dev, status.st_ino) != object.fileIdentity) return {};
   const Mapping contents = Mapping::ofFile(file);
 

@@ -7,7 +7,7 @@
 #include <set>
 #include <vector>
 
-#include "loader/loaded_object.h"
+#include "loader/link/loaded_object.h"
 
 namespace pyplex::loader::detail {
 

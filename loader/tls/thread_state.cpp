@@ -75,7 +75,7 @@ void runThroughGates(NamespaceState& space, void (*destructor)(void*), void* arg
     space.exitGate.run([&] {
       destructor(argument);
       // Release, so that an unload which sees the count at zero comes after the destructor.
-      if (pinned) pinned->pins.fetch_sub(1, std::memory_order_release);
+      if (pinned) pinned->pendingDestructors.fetch_sub(1, std::memory_order_release);
     });
   };
   ThreadState& thread = *pyplexThread.state;

@@ -7,7 +7,7 @@
 #include "loader/arch/arch.h"
 #include "loader/elf/dynamic_table.h"
 #include "loader/elf/layout.h"
-#include "loader/errors.h"
+#include "loader/support/errors.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace pyplex::fuzz {
@@ -16,7 +16,7 @@ namespace {
 using namespace loader::detail;
 
 /// A lookup may walk a whole table, so without a bound a long input would take quadratic time.
-constexpr std::size_t kMostLookups = 48;
+constexpr std::size_t kMaxLookups = 48;
 constexpr std::uint32_t kAarch64Features = 0xc0000000;
 
 template <typename Step>
@@ -30,7 +30,7 @@ void unlessRefused(Step step) {
 template <typename T>
 std::span<const T> someOf(std::span<const T> table) {
   requireReadable(table.data(), table.size_bytes());
-  return table.first(std::min(table.size(), kMostLookups));
+  return table.first(std::min(table.size(), kMaxLookups));
 }
 
 void checkString(const char* text) {
@@ -120,7 +120,7 @@ void checkDynamicTable(const DynamicTable& dynamic) {
   }
 
   unlessRefused([&] {
-    const std::size_t count = std::min(symbols.hashedCount(), kMostLookups);
+    const std::size_t count = std::min(symbols.hashedCount(), kMaxLookups);
     for (std::size_t index = 0; index < count; ++index) lookUp(symbols, index);
   });
   for (const auto table : {dynamic.relocations, dynamic.pltRelocations}) {

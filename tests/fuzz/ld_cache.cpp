@@ -1,5 +1,5 @@
 // The cache that ldconfig writes. Its parser throws nothing.
-#include "loader/ld_cache.h"
+#include "loader/link/ld_cache.h"
 
 #include "loader/arch/arch.h"
 #include "tests/fuzz/fuzz.h"

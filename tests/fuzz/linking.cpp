@@ -4,8 +4,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "loader/link/relocation.h"
 #include "loader/namespace_state.h"
-#include "loader/relocation.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace pyplex::fuzz {
@@ -14,7 +14,7 @@ namespace {
 using namespace loader::detail;
 
 void link(NamespaceState& space, LoadedObject& libc, std::string_view input) {
-  const Descriptor file(memfd_create("input", MFD_CLOEXEC));
+  const base::FileDescriptor file(memfd_create("input", MFD_CLOEXEC));
   require(write(file.get(), input.data(), input.size()) == std::ssize(input), "it can be stored");
   LoadedObject object(space, "/input.so", std::make_unique<MappedImage>(file, input.size()));
   object.searchRules = SearchRules(object.path, object.image.dynamic, space.program().searchRules);

@@ -73,7 +73,7 @@ bool churn(const PrivateHeap& heap, Block& block, std::mt19937_64& random) {
 }
 
 TEST(Heap, EachSizeHasTheSmallestClassThatHoldsIt) {
-  for (size_t size = 1; size <= 2 * detail::kLargestSmall; ++size) {
+  for (size_t size = 1; size <= 2 * detail::kMaxSmallSize; ++size) {
     ASSERT_GE(detail::sizeOfClass(detail::classOf(size)), size);
     ASSERT_LT(detail::sizeOfClass(detail::classOf(size) - 1), size);
   }

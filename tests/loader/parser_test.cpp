@@ -5,8 +5,8 @@
 #include <random>
 
 #include "loader/elf/layout.h"
-#include "loader/errors.h"
-#include "loader/ld_cache.h"
+#include "loader/link/ld_cache.h"
+#include "loader/support/errors.h"
 #include "tests/loader/support.h"
 
 namespace pyplex::loader::test {

@@ -12,7 +12,7 @@
 namespace pyplex::loader::test {
 namespace {
 
-std::string readAll(const detail::Descriptor& file) {
+std::string readAll(const base::FileDescriptor& file) {
   std::string text;
   char buffer[4096];
   for (ssize_t count; (count = read(file.get(), buffer, sizeof buffer)) > 0;) {
@@ -63,7 +63,7 @@ testing::AssertionResult mentions(const std::string& text, const std::vector<std
 }
 
 std::string readFile(const std::string& path) {
-  return readAll(detail::Descriptor::openForReading(path.c_str()));
+  return readAll(base::FileDescriptor::openForReading(path.c_str()));
 }
 
 detail::Bytes bytesOf(const std::string& text) { return std::as_bytes(std::span(text)); }
@@ -87,7 +87,7 @@ std::string inChild(const std::function<void()>& body) {
     _exit(0);
   }
   close(ends[1]);
-  const std::string output = readAll(detail::Descriptor(ends[0]));
+  const std::string output = readAll(base::FileDescriptor(ends[0]));
   int status = 0;
   waitpid(child, &status, 0);
   return output + (WIFEXITED(status) ? "exit " + std::to_string(WEXITSTATUS(status))
@@ -147,7 +147,7 @@ TemporaryFolder::~TemporaryFolder() {
 std::string TemporaryFolder::write(const std::string& name, const std::string& contents) {
   const std::string& file = files_.emplace_back(path_ + "/" + name);
   unlink(file.c_str());  // an earlier one may still be mapped
-  const detail::Descriptor output(open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0700));
+  const base::FileDescriptor output(open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0700));
   EXPECT_EQ(::write(output.get(), contents.data(), contents.size()), std::ssize(contents));
   return file;
 }

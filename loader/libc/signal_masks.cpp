@@ -1,0 +1,70 @@
+// What a thread carries for signals. Loaded code runs on the host's threads, and on threads that
+// have inherited their masks.
+#include "loader/libc/signal_masks.h"
+
+#include <cerrno>
+
+#include "loader/libc/overrides.h"
+#include "loader/namespace_state.h"
+
+namespace pyplex::loader::detail {
+namespace {
+
+static_assert(NSIG <= 65);
+[[gnu::tls_model("initial-exec")]] thread_local std::uint64_t blockedHere = 0;
+
+std::uint64_t bitOf(int number) { return std::uint64_t{1} << (number - 1); }
+
+// A host that takes its signals with sigwait or signalfd blocks them everywhere, and would die of
+// one that a thread had unblocked. So loaded code can undo only its own blocking.
+int changeMask(NamespaceState& space, int how, const sigset_t* named, sigset_t* previous) {
+  const bool valid = how == SIG_BLOCK || how == SIG_UNBLOCK || how == SIG_SETMASK;
+  if (!named || !valid || !space.signals.signalsAreVirtual())
+    return pthread_sigmask(how, named, previous);
+  sigset_t mask;
+  pthread_sigmask(SIG_BLOCK, nullptr, &mask);
+  for (int number = 1; number < NSIG; ++number) {
+    const bool isNamed = sigismember(named, number) == 1;
+    const bool isBlocked = sigismember(&mask, number) == 1;
+    const bool wanted = isNamed ? how != SIG_UNBLOCK : isBlocked && how != SIG_SETMASK;
+    if (wanted && !isBlocked) {
+      if (sigaddset(&mask, number) == 0) blockedHere |= bitOf(number);
+    } else if (!wanted && ((blockedHere & bitOf(number)) || !SignalRelay::carries(number))) {
+      sigdelset(&mask, number);
+      blockedHere &= ~bitOf(number);
+    }
+  }
+  return pthread_sigmask(SIG_SETMASK, &mask, previous);
+}
+
+int changeMaskWithErrno(NamespaceState& space, int how, const sigset_t* named, sigset_t* previous) {
+  const int error = changeMask(space, how, named, previous);
+  if (error != 0) errno = error;
+  return error == 0 ? 0 : -1;
+}
+
+// Only the host's handlers would ever run on such a stack, perhaps after its memory has been freed.
+int setSignalStack(NamespaceState& space, const stack_t* stack, stack_t* previous) {
+  return sigaltstack(space.signals.signalsAreVirtual() ? nullptr : stack, previous);
+}
+
+}  // namespace
+
+sigset_t signalsBlockedByNamespaces() noexcept {
+  sigset_t mask;
+  sigemptyset(&mask);
+  for (int number = 1; number < NSIG; ++number) {
+    if (blockedHere & bitOf(number)) sigaddset(&mask, number);
+  }
+  return mask;
+}
+
+OverrideTable signalMaskOverrides() {
+  return {
+      withCaller<changeMask>("pthread_sigmask"),
+      withCaller<changeMaskWithErrno>("sigprocmask"),
+      withCaller<setSignalStack>("sigaltstack"),
+  };
+}
+
+}  // namespace pyplex::loader::detail

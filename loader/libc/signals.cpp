@@ -1,0 +1,196 @@
+#include "loader/libc/signals.h"
+
+#include <sys/syscall.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "loader/libc/overrides.h"
+#include "loader/namespace_state.h"
+
+namespace pyplex::loader::detail {
+namespace {
+
+// Follows a host that forks, as a daemon does. vfork runs no fork handlers, so its child differs.
+pid_t hostProcess = 0;
+
+[[gnu::constructor]] void followHostProcess() {
+  hostProcess = getpid();
+  pthread_atfork(nullptr, nullptr, [] { hostProcess = getpid(); });
+}
+
+int setAction(NamespaceState& space, int number, const struct sigaction* action,
+              struct sigaction* previous) {
+  return space.signals.exchange(number, action, previous);
+}
+
+template <int kFlags>
+sighandler_t setHandler(NamespaceState& space, int number, sighandler_t handler) {
+  struct sigaction action = {}, previous = {};
+  action.sa_handler = handler;
+  action.sa_flags = kFlags;
+  return space.signals.exchange(number, &action, &previous) == 0 ? previous.sa_handler : SIG_ERR;
+}
+
+constexpr int kSysvFlags = static_cast<int>(SA_RESETHAND | SA_NODEFER);
+
+int ignoreSignal(NamespaceState& space, int number) {
+  return setHandler<0>(space, number, SIG_IGN) == SIG_ERR ? -1 : 0;
+}
+
+int setInterrupting(NamespaceState& space, int number, int interrupt) {
+  struct sigaction action;
+  if (space.signals.exchange(number, nullptr, &action) != 0) return -1;
+  action.sa_flags = interrupt ? action.sa_flags & ~SA_RESTART : action.sa_flags | SA_RESTART;
+  return space.signals.exchange(number, &action, nullptr);
+}
+
+// Code that sets a handler and then signals itself expects that handler, not the host's end.
+bool handledHere(NamespaceState& space, int number) {
+  const SignalRelay* relay = space.signals.relayOf(number);
+  if (relay && relay->isMainThread()) return relay->send(number);
+  return !space.signals.ownsProcess() && space.signals.deliver(number);
+}
+
+// What a process survives unprepared.
+bool isHarmless(int number) {
+  return number <= 0 || number >= NSIG || number == SIGCHLD || number == SIGCONT ||
+         number == SIGURG || number == SIGWINCH;
+}
+
+// A fault is let through: code that raises one has crashed, and must not go on.
+bool isKeptFromHost(const NamespaceState& space, int number) {
+  return !isHarmless(number) && SignalRelay::carries(number) && space.signals.signalsAreVirtual();
+}
+
+int refuse() {
+  errno = EPERM;
+  return -1;
+}
+
+int raiseSignal(NamespaceState& space, int number) {
+  if (handledHere(space, number)) return 0;
+  return isKeptFromHost(space, number) ? refuse() : raise(number);
+}
+
+int signalProcess(NamespaceState& space, pid_t process, int number) {
+  // The id of any of its threads names a process too.
+  if (process > 0 && syscall(SYS_tgkill, getpid(), process, 0) == 0) {
+    const SignalRelay* relay = space.signals.relayOf(number);
+    if ((relay && relay->send(number)) || handledHere(space, number)) return 0;
+    if (isKeptFromHost(space, number)) return refuse();
+  }
+  const bool toOwnGroup = process == 0 || (process < -1 && process == -getpgrp());
+  if (toOwnGroup && !isHarmless(number) && space.signals.signalsAreVirtual()) return refuse();
+  return kill(process, number);
+}
+
+int signalGroup(NamespaceState& space, pid_t group, int number) {
+  return group < 0 ? killpg(group, number) : signalProcess(space, -group, number);
+}
+
+// No other thread can be interrupted without a real handler, so this one stands in for it.
+int signalThread(NamespaceState& space, pthread_t thread, int number) {
+  const bool kept = isKeptFromHost(space, number);
+  if ((kept || thread == pthread_self()) && handledHere(space, number)) return 0;
+  return kept ? EPERM : pthread_kill(thread, number);
+}
+
+}  // namespace
+
+bool SignalTable::ownsProcess() const noexcept { return tookOver_ || getpid() != hostProcess; }
+
+const SignalRelay* SignalTable::relayOf(int number) const noexcept {
+  return relay_ && SignalRelay::carries(number) && !ownsProcess() ? relay_ : nullptr;
+}
+
+int SignalTable::exchange(int number, const struct sigaction* action,
+                          struct sigaction* previous) noexcept {
+  // After vfork this table is the parent's memory, and the child really needs its handlers reset.
+  if (ownsProcess()) return sigaction(number, action, previous);
+  struct sigaction current;
+  if (sigaction(number, nullptr, &current) != 0) return -1;
+  // Another namespace's handler is not this one's to see, or to put back later.
+  if (SignalRelay::isRelayed(current)) current = {};
+  if (action && (number == SIGKILL || number == SIGSTOP)) {
+    errno = EINVAL;
+    return -1;
+  }
+  if (action && relayOf(number)) {
+    relay_->set(number, *action);
+  } else if (action) {
+    ignored_[number] = action->sa_handler == SIG_IGN;
+  }
+  const std::lock_guard lock(mutex_);
+  if (actions_[number]) current = *actions_[number];
+  if (action) actions_[number] = *action;
+  if (previous) *previous = current;
+  return 0;
+}
+
+bool SignalTable::deliver(int number) {
+  struct sigaction action;
+  {
+    const std::lock_guard lock(mutex_);
+    if (number <= 0 || number >= NSIG || !actions_[number]) return false;
+    action = *actions_[number];
+    if (action.sa_handler == SIG_DFL) return false;
+    if (action.sa_handler == SIG_IGN) return true;
+    if (action.sa_flags & SA_RESETHAND) actions_[number]->sa_handler = SIG_DFL;
+  }
+  if (action.sa_flags & SA_SIGINFO) {
+    siginfo_t info = {};
+    info.si_signo = number;
+    info.si_code = SI_USER;
+    info.si_pid = getpid();
+    info.si_uid = getuid();
+    ucontext_t context = {};
+    action.sa_sigaction(number, &info, &context);
+  } else {
+    action.sa_handler(number);
+  }
+  return true;
+}
+
+void SignalTable::takeOverProcess() noexcept {
+  if (std::exchange(tookOver_, true)) return;
+  for (int number = 1; number < NSIG; ++number) {
+    struct sigaction hosts;
+    if (actions_[number]) {
+      sigaction(number, &*actions_[number], nullptr);
+    } else if (SignalRelay::carries(number) && sigaction(number, nullptr, &hosts) == 0 &&
+               hosts.sa_handler != SIG_IGN) {
+      // The host's handler would act for the host: through a pipe that they share, say.
+      signal(number, SIG_DFL);
+    }
+  }
+}
+
+void SignalTable::forget(AddressRange code) noexcept {
+  if (relay_) relay_->forget(code);
+  const std::lock_guard lock(mutex_);
+  for (auto& action : actions_) {
+    if (action && code.contains(action->sa_handler)) action.reset();
+  }
+}
+
+OverrideTable signalOverrides() {
+  return {
+      withCaller<setAction>("sigaction"),
+      withCaller<setAction>("__sigaction"),
+      withCaller<setHandler<SA_RESTART>>("signal"),
+      withCaller<setHandler<SA_RESTART>>("bsd_signal"),
+      withCaller<setHandler<SA_RESTART>>("ssignal"),
+      withCaller<setHandler<kSysvFlags>>("sysv_signal"),
+      withCaller<setHandler<kSysvFlags>>("__sysv_signal"),
+      withCaller<ignoreSignal>("sigignore"),
+      withCaller<setInterrupting>("siginterrupt"),
+      withCaller<raiseSignal>("raise"),
+      withCaller<signalProcess>("kill"),
+      withCaller<signalGroup>("killpg"),
+      withCaller<signalThread>("pthread_kill"),
+  };
+}
+
+}  // namespace pyplex::loader::detail

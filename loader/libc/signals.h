@@ -1,0 +1,54 @@
+#pragma once
+
+#include <csignal>
+#include <mutex>
+#include <optional>
+
+#include "loader/libc/signal_relay.h"
+#include "loader/libc/timers.h"
+
+namespace pyplex::loader::detail {
+
+/// The signal dispositions that a namespace believes it has set. The real ones are the host's,
+/// unless it has a relay.
+class SignalTable {
+ public:
+  SignalTable(std::mutex& mutex, bool relayed)
+      : mutex_(mutex), relay_(relayed ? &SignalRelay::create() : nullptr) {}
+
+  /// sigaction. In a child process that the namespace has made, it is the real one.
+  int exchange(int number, const struct sigaction* action, struct sigaction* previous) noexcept;
+
+  /// Calls the recorded handler. False if the signal is neither handled nor ignored.
+  bool deliver(int number);
+
+  /// Whether the signal is ignored only in this record. A signal handler may call it.
+  bool ignores(int number) const noexcept { return ignored_[number]; }
+
+  /// Null unless the signal really reaches this namespace.
+  const SignalRelay* relayOf(int number) const noexcept;
+
+  /// For the child of the namespace's own fork, which is the namespace's process. It gets the
+  /// namespace's handlers, and loses the host's.
+  void takeOverProcess() noexcept;
+  bool ownsProcess() const noexcept;
+  /// Whether the process is a host's that has not handed its signals over. Loaded code then has
+  /// timers of its own, and can neither signal the process nor replace it.
+  bool signalsAreVirtual() const noexcept { return !relay_ && !ownsProcess(); }
+
+  /// Drops the handlers that lie in code which is about to be unmapped.
+  void forget(AddressRange code) noexcept;
+
+ private:
+  std::mutex& mutex_;
+  SignalRelay* const relay_;
+  std::optional<struct sigaction> actions_[NSIG];
+  std::atomic<bool> ignored_[NSIG] = {};
+  bool tookOver_ = false;
+
+ public:
+  /// Last, so that its thread ends before the table does.
+  IntervalTimers timers;
+};
+
+}  // namespace pyplex::loader::detail

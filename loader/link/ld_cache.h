@@ -1,0 +1,21 @@
+// The cache that ldconfig writes, which maps sonames to paths.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "loader/support/mapping.h"
+
+namespace pyplex::loader::detail {
+
+using LdCache = std::unordered_map<std::string, std::string>;
+
+/// The entries with the given architecture flags that suit every CPU. A damaged cache is no error,
+/// as for ld.so: the result holds the entries that make sense.
+LdCache parseLdCache(Bytes file, std::uint32_t flags);
+
+/// The path that /etc/ld.so.cache has for a soname, or empty. Follows changes to the file.
+std::string findInSystemCache(const std::string& soname);
+
+}  // namespace pyplex::loader::detail

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <link.h>
+
+#include <atomic>
+#include <map>
+
+#include "loader/link/host_library.h"
+#include "loader/link/search_path.h"
+#include "loader/support/thunk.h"
+
+namespace pyplex::loader::detail {
+
+class LoadedObject;
+class NamespaceState;
+struct Override;
+
+using ObjectList = std::vector<LoadedObject*>;
+using OverrideThunks = std::map<const Override*, Thunk>;
+
+/// A call to a function that nothing defined when its library was loaded lazily.
+struct LazyCall {
+  LoadedObject& caller;
+  std::size_t symbol;
+  std::atomic<std::uintptr_t> target{0};
+  std::optional<Thunk> thunk{};
+};
+
+/// One library as one namespace sees it: a private copy, or its view of a process-wide library.
+/// The namespace's load lock guards whatever changes after the load.
+class LoadedObject {
+ public:
+  LoadedObject(NamespaceState& owner, std::string file, std::unique_ptr<MappedImage> privateCopy);
+  LoadedObject(NamespaceState& owner, const HostLibrary& library, std::string reason);
+
+  const SymbolTable& symbols() const { return image.dynamic.symbols; }
+  bool hasName(std::string_view name) const;
+
+  /// What dlopen returns. As in glibc, it is also the link map.
+  void* handle() { return &publicEntry; }
+
+  /// Itself and all that it needs, breadth first. Its dependencies must have been found.
+  const ObjectList& searchList();
+
+  /// The search list, with each library after those that it needs as far as cycles allow.
+  const ObjectList& dependenciesFirst();
+
+  /// Keeps `other` loaded for as long as this is.
+  void use(LoadedObject& other);
+
+  /// Each does its work at most once.
+  void runConstructors();
+  void runDestructors();
+
+  NamespaceState& space;
+  const std::string path;
+  /// Exactly one of these two is set.
+  const std::unique_ptr<MappedImage> mapped;
+  const HostLibrary* const host = nullptr;
+  const Image& image;
+  const std::string sharedBecause;
+
+  std::vector<std::string> aliases;
+  std::pair<dev_t, ino_t> fileIdentity{};
+  std::string neededBy;
+  SearchRules searchRules;
+  link_map publicEntry{};
+
+  /// In the order of its DT_NEEDED entries.
+  ObjectList dependencies;
+  /// The libraries that its references are bound to.
+  ObjectList used;
+  /// The library whose load brought it in. That one's search list is its local scope.
+  LoadedObject* scopeRoot = this;
+  bool deepBind = false;
+  bool global = false;
+
+  std::size_t openCount = 0;
+  bool noDelete = false;
+  /// How many thread_local destructors in it have yet to run.
+  std::atomic<std::size_t> pendingDestructors{0};
+  /// Its place in the order of construction. Zero before that, and again once destroyed.
+  std::size_t constructionRank = 0;
+
+  /// Whether it calls functions of glibc that free what it has allocated. Unset until that matters.
+  std::optional<bool> givesBlocksToGlibc;
+  OverrideThunks overrideThunks;
+  std::vector<std::unique_ptr<LazyCall>> lazyCalls;
+
+ private:
+  void fillPublicEntry();
+
+  ObjectList searchList_;
+  ObjectList dependenciesFirst_;
+  bool constructed_ = false;
+};
+
+}  // namespace pyplex::loader::detail

@@ -1,0 +1,69 @@
+#include "loader/link/object_index.h"
+
+#include <algorithm>
+
+#include "loader/tls/unwind_guard.h"
+
+namespace pyplex::loader::detail {
+
+void ObjectIndex::publish(ObjectList objects) {
+  ObjectList sorted = objects;
+  std::sort(sorted.begin(), sorted.end(), [](const LoadedObject* a, const LoadedObject* b) {
+    return a->image.extent.start < b->image.extent.start;
+  });
+  std::vector<link_map*> maps;
+  for (LoadedObject* object : objects) {
+    if (object->mapped || object->path.empty()) maps.push_back(&object->publicEntry);
+  }
+
+  const std::lock_guard iterations(iterationLock_);
+  if (objects.size() >= inLoadOrder_.size()) {
+    added_ += objects.size() - inLoadOrder_.size();
+  } else {
+    removed_ += inLoadOrder_.size() - objects.size();
+  }
+  inLoadOrder_.swap(objects);
+  debuggerList_.update(maps);
+  const std::lock_guard lookups(tableMutex_);
+  byAddress_.swap(sorted);
+}
+
+LoadedObject* ObjectIndex::findByAddress(const void* pointer) const {
+  const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+  const std::lock_guard lock(tableMutex_);
+  const auto found = std::partition_point(
+      byAddress_.begin(), byAddress_.end(),
+      [&](const LoadedObject* object) { return object->image.extent.end <= address; });
+  return found != byAddress_.end() && (*found)->image.extent.contains(address) ? *found : nullptr;
+}
+
+int ObjectIndex::iterate(int (*callback)(dl_phdr_info*, std::size_t, void*), void* data) {
+  int result = 0;
+  const auto report = [&](const Image& image, const std::string& path) {
+    dl_phdr_info info = {
+        .dlpi_addr = image.bias,
+        .dlpi_name = path.c_str(),
+        .dlpi_phdr = image.segments.data(),
+        .dlpi_phnum = static_cast<Elf64_Half>(image.segments.size()),
+        .dlpi_adds = added_,
+        .dlpi_subs = removed_,
+        .dlpi_tls_modid = image.tls ? image.tls->number() : 0,
+        .dlpi_tls_data = image.tls ? image.tls->existingBlock() : nullptr,
+    };
+    result = callback(&info, sizeof info, data);
+  };
+  const auto reportAll = [&] {
+    // By index, because a callback may load libraries.
+    for (std::size_t i = 0; i < inLoadOrder_.size() && result == 0; ++i) {
+      report(inLoadOrder_[i]->image, inLoadOrder_[i]->path);
+    }
+    // Unwinders have to get through the frames of our overrides.
+    if (result == 0) report(HostLibrary::loader(), HostLibrary::loader().path);
+  };
+  iterationLock_.lock();
+  callWithCleanup(reportAll, [this] { iterationLock_.unlock(); });
+  iterationLock_.unlock();
+  return result;
+}
+
+}  // namespace pyplex::loader::detail

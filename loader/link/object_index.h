@@ -1,0 +1,39 @@
+// What unwinders, dladdr and debuggers see of a namespace. They never wait for a load in progress.
+#pragma once
+
+#include "loader/link/debugger.h"
+#include "loader/link/loaded_object.h"
+#include "loader/support/locks.h"
+
+namespace pyplex::loader::detail {
+
+/// Any thread may read it. The holder of the namespace's load lock changes it.
+class ObjectIndex {
+ public:
+  explicit ObjectIndex(std::mutex& tableMutex) : tableMutex_(tableMutex) {}
+
+  /// Replaces the contents, all or nothing. Objects that have left may be freed afterwards.
+  void publish(ObjectList objects);
+
+  LoadedObject* findByAddress(const void* address) const;
+
+  /// dl_iterate_phdr. The callback may throw.
+  int iterate(int (*callback)(dl_phdr_info*, std::size_t, void*), void* data);
+
+  void repairAfterFork() { iterationLock_.repairAfterFork(); }
+
+ private:
+  /// Callbacks run under this, as they do under glibc's lock: libgcc keeps a cache that relies on
+  /// it.
+  RecursiveLock iterationLock_;
+  ObjectList inLoadOrder_;
+  unsigned long long added_ = 0;
+  unsigned long long removed_ = 0;
+
+  std::mutex& tableMutex_;
+  ObjectList byAddress_;
+
+  DebuggerList debuggerList_;
+};
+
+}  // namespace pyplex::loader::detail

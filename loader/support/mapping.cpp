@@ -1,0 +1,54 @@
+#include "loader/support/mapping.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "loader/support/errors.h"
+
+namespace pyplex::loader::detail {
+namespace {
+
+void unmap(std::uintptr_t start, std::size_t size) {
+  if (size != 0) munmap(reinterpret_cast<void*>(start), size);
+}
+
+}  // namespace
+
+std::size_t systemPageSize() { return static_cast<std::size_t>(getpagesize()); }
+
+struct stat regularFileStatus(const base::FileDescriptor& file) {
+  struct stat status;
+  if (fstat(file.get(), &status) != 0) throwSystemError("cannot examine it");
+  if (!S_ISREG(status.st_mode)) throwFileError("it is not a regular file");
+  return status;
+}
+
+Mapping::~Mapping() { unmap(start_, size_); }
+
+Mapping Mapping::anonymous(std::size_t size, int protection, std::size_t alignment,
+                           std::size_t remainder) {
+  const std::size_t padded = size + alignment - systemPageSize();
+  void* address = mmap(nullptr, padded, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (address == MAP_FAILED) throwSystemError("cannot reserve memory (see vm.max_map_count)");
+  const auto first = reinterpret_cast<std::uintptr_t>(address);
+  const std::uintptr_t start = first + ((remainder - first) & (alignment - 1));
+  unmap(first, start - first);
+  unmap(start + size, first + padded - (start + size));
+  return {start, size};
+}
+
+Mapping Mapping::ofFile(const base::FileDescriptor& file) {
+  const auto size = static_cast<std::size_t>(regularFileStatus(file).st_size);
+  if (size == 0) return {};
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  if (address == MAP_FAILED) throwSystemError("cannot map it");
+  return {reinterpret_cast<std::uintptr_t>(address), size};
+}
+
+void protect(std::uintptr_t start, std::size_t size, int protection) {
+  if (mprotect(reinterpret_cast<void*>(start), size, protection) != 0) {
+    throwSystemError("cannot protect memory (see vm.max_map_count)");
+  }
+}
+
+}  // namespace pyplex::loader::detail
