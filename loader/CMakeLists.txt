@@ -33,7 +33,9 @@ add_library(
   libc/environment.cpp
   libc/exec.cpp
   libc/exit_handlers.cpp
+  libc/fork.cpp
   libc/overrides.cpp
+  libc/process_state.cpp
   libc/signal_masks.cpp
   libc/signal_relay.cpp
   libc/signals.cpp
@@ -43,14 +45,15 @@ add_library(
   link/debugger.cpp
   link/host_library.cpp
   link/image.cpp
+  link/link_map.cpp
+  link/linker.cpp
   link/load_transaction.cpp
   link/loaded_object.cpp
   link/object_index.cpp
   link/relocation.cpp
   link/search_path.cpp
   link/symbol_lookup.cpp
-  loader.cpp
-  namespace_state.cpp
+  namespace.cpp
   support/thunk.cpp
   teardown/mappings.cpp
   teardown/retention.cpp

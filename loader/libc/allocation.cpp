@@ -10,8 +10,8 @@
 #include <cstring>
 #include <cwchar>
 
+#include "loader/heap/heap.h"
 #include "loader/libc/overrides.h"
-#include "loader/namespace_state.h"
 #include "loader/tls/thread_state.h"
 
 namespace pyplex::loader::detail {
@@ -160,8 +160,8 @@ char* duplicate(const char* text, Unused, Unused, Heap& heap) noexcept {
   return copyOfText(text, std::strlen(text), heap);
 }
 
-char* duplicateUpTo(const char* text, std::size_t most, Unused, Heap& heap) noexcept {
-  return copyOfText(text, strnlen(text, most), heap);
+char* duplicateUpTo(const char* text, std::size_t maxLength, Unused, Heap& heap) noexcept {
+  return copyOfText(text, strnlen(text, maxLength), heap);
 }
 
 wchar_t* duplicateWide(const wchar_t* text, Unused, Unused, Heap& heap) noexcept {
@@ -200,7 +200,6 @@ bool takesOverBlocks(std::string_view function) {
 }
 
 bool mayAllocatePrivately(LoadedObject& user) {
-  if (!hasPrivateHeap(user)) return false;
   if (!user.givesBlocksToGlibc) {
     const SymbolTable& table = user.symbols();
     const std::size_t count = std::max<std::size_t>(table.hashedCount(), table.gnu.firstSymbol);
@@ -213,52 +212,31 @@ bool mayAllocatePrivately(LoadedObject& user) {
   return !*user.givesBlocksToGlibc;
 }
 
-// These are called too often for withCaller's thunks. Each gets its heap as a fourth argument.
+// These are called too often for withContext's thunks. Each gets its heap as a fourth argument.
 template <typename Function>
-Override withHeap(std::string_view name, Function* function, bool (*applies)(LoadedObject&)) {
-  return {.name = name,
-          .function = reinterpret_cast<void (*)()>(function),
-          .fourthArgument = [](NamespaceState& space) -> void* { return space.heap.get(); },
-          .applies = applies};
-}
-
-template <typename Function>
-Override forAnyBlock(std::string_view name, Function* function) {
-  return {
-      .name = name, .function = reinterpret_cast<void (*)()>(function), .applies = hasPrivateHeap};
+Override withHeap(Function* function, Heap& heap, bool (*applies)(LoadedObject&) = nullptr) {
+  return {.address = plain(function).address, .context = &heap, .applies = applies};
 }
 
 }  // namespace
 
-bool hasPrivateHeap(LoadedObject& user) { return user.space.heap != nullptr; }
-
-OverrideTable allocationOverrides() {
-  return {
-      withHeap("malloc", allocate, mayAllocatePrivately),
-      withHeap("calloc", allocateZeroed, mayAllocatePrivately),
-      withHeap("memalign", allocateAligned, mayAllocatePrivately),
-      withHeap("aligned_alloc", allocateAligned, mayAllocatePrivately),
-      withHeap("posix_memalign", allocateAlignedAt, mayAllocatePrivately),
-      withHeap("valloc", allocatePageAligned, mayAllocatePrivately),
-      withHeap("strdup", duplicate, mayAllocatePrivately),
-      withHeap("__strdup", duplicate, mayAllocatePrivately),
-      withHeap("strndup", duplicateUpTo, mayAllocatePrivately),
-      withHeap("__strndup", duplicateUpTo, mayAllocatePrivately),
-      withHeap("wcsdup", duplicateWide, mayAllocatePrivately),
-      withHeap("realloc", reallocate, hasPrivateHeap),
-      withHeap("__libc_realloc", reallocate, hasPrivateHeap),
-      withHeap("reallocarray", reallocateArray, hasPrivateHeap),
-      withHeap("malloc_trim", trim, hasPrivateHeap),
-      forAnyBlock("free", deallocate),
-      forAnyBlock("cfree", deallocate),
-      forAnyBlock("__libc_free", deallocate),
-      forAnyBlock("free_sized", deallocate),
-      forAnyBlock("free_aligned_sized", deallocate),
-      forAnyBlock("malloc_usable_size", usableSize),
-      forAnyBlock("getline", readLine),
-      forAnyBlock("getdelim", readDelimited),
-      forAnyBlock("__getdelim", readDelimited),
-  };
+void addAllocationOverrides(OverrideTable& table, Heap& heap) {
+  table.add({"malloc"}, withHeap(allocate, heap, mayAllocatePrivately));
+  table.add({"calloc"}, withHeap(allocateZeroed, heap, mayAllocatePrivately));
+  table.add({"memalign", "aligned_alloc"}, withHeap(allocateAligned, heap, mayAllocatePrivately));
+  table.add({"posix_memalign"}, withHeap(allocateAlignedAt, heap, mayAllocatePrivately));
+  table.add({"valloc"}, withHeap(allocatePageAligned, heap, mayAllocatePrivately));
+  table.add({"strdup", "__strdup"}, withHeap(duplicate, heap, mayAllocatePrivately));
+  table.add({"strndup", "__strndup"}, withHeap(duplicateUpTo, heap, mayAllocatePrivately));
+  table.add({"wcsdup"}, withHeap(duplicateWide, heap, mayAllocatePrivately));
+  table.add({"realloc", "__libc_realloc"}, withHeap(reallocate, heap));
+  table.add({"reallocarray"}, withHeap(reallocateArray, heap));
+  table.add({"malloc_trim"}, withHeap(trim, heap));
+  table.add({"free", "cfree", "__libc_free", "free_sized", "free_aligned_sized"},
+            plain(deallocate));
+  table.add({"malloc_usable_size"}, plain(usableSize));
+  table.add({"getline"}, plain(readLine));
+  table.add({"getdelim", "__getdelim"}, plain(readDelimited));
 }
 
 }  // namespace pyplex::loader::detail

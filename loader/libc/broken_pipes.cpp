@@ -10,43 +10,39 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include <cerrno>
-
 #include "loader/libc/overrides.h"
-#include "loader/namespace_state.h"
+#include "loader/libc/signals.h"
 
 namespace pyplex::loader::detail {
 namespace {
 
-int quietFlag(const NamespaceState& space) {
-  return space.signals.ignores(SIGPIPE) ? MSG_NOSIGNAL : 0;
-}
+int quietFlag(const SignalTable& signals) { return signals.ignores(SIGPIPE) ? MSG_NOSIGNAL : 0; }
 
-ssize_t sendTo(NamespaceState& space, int socket, const void* data, std::size_t size, int flags,
+ssize_t sendTo(SignalTable& signals, int socket, const void* data, std::size_t size, int flags,
                const sockaddr* address, socklen_t addressSize) {
-  return sendto(socket, data, size, flags | quietFlag(space), address, addressSize);
+  return sendto(socket, data, size, flags | quietFlag(signals), address, addressSize);
 }
 
-ssize_t sendData(NamespaceState& space, int socket, const void* data, std::size_t size, int flags) {
-  return send(socket, data, size, flags | quietFlag(space));
+ssize_t sendData(SignalTable& signals, int socket, const void* data, std::size_t size, int flags) {
+  return send(socket, data, size, flags | quietFlag(signals));
 }
 
-ssize_t sendMessage(NamespaceState& space, int socket, const msghdr* message, int flags) {
-  return sendmsg(socket, message, flags | quietFlag(space));
+ssize_t sendMessage(SignalTable& signals, int socket, const msghdr* message, int flags) {
+  return sendmsg(socket, message, flags | quietFlag(signals));
 }
 
 // These have no such flag. The signal goes to the thread that wrote, so that thread blocks it and
 // takes it back. A write that fails part of the way raises it too, and still returns a count.
 template <auto kWrite, typename... Parameters>
-ssize_t writeQuietly(NamespaceState& space, Parameters... arguments) {
-  if (!space.signals.ignores(SIGPIPE) && !space.signals.ignores(SIGXFSZ)) {
+ssize_t writeQuietly(SignalTable& signals, Parameters... arguments) {
+  if (!signals.ignores(SIGPIPE) && !signals.ignores(SIGXFSZ)) {
     return kWrite(arguments...);
   }
   sigset_t quiet;
   sigset_t before;
   sigemptyset(&quiet);
   for (const int number : {SIGPIPE, SIGXFSZ}) {
-    if (space.signals.ignores(number)) sigaddset(&quiet, number);
+    if (signals.ignores(number)) sigaddset(&quiet, number);
   }
   pthread_sigmask(SIG_BLOCK, &quiet, &before);
   const ssize_t result = kWrite(arguments...);
@@ -61,35 +57,31 @@ ssize_t writeQuietly(NamespaceState& space, Parameters... arguments) {
   return result;
 }
 
+// The first argument is kWrite again, from which its parameters are deduced.
+template <auto kWrite, typename Result, typename... Parameters>
+Override quietly(Result (*)(Parameters...), SignalTable& signals) {
+  return withContext<writeQuietly<kWrite, Parameters...>>(signals);
+}
+
 }  // namespace
 
-OverrideTable brokenPipeOverrides() {
-  return {
-      withCaller<sendData>("send"),
-      withCaller<sendTo>("sendto"),
-      withCaller<sendMessage>("sendmsg"),
-      withCaller<writeQuietly<write, int, const void*, std::size_t>>("write"),
-      withCaller<writeQuietly<writev, int, const iovec*, int>>("writev"),
-      withCaller<writeQuietly<pwrite, int, const void*, std::size_t, off_t>>("pwrite"),
-      withCaller<writeQuietly<pwrite, int, const void*, std::size_t, off_t>>("pwrite64"),
-      withCaller<writeQuietly<ftruncate, int, off_t>>("ftruncate"),
-      withCaller<writeQuietly<ftruncate, int, off_t>>("ftruncate64"),
-      withCaller<writeQuietly<truncate, const char*, off_t>>("truncate"),
-      withCaller<writeQuietly<truncate, const char*, off_t>>("truncate64"),
-      withCaller<writeQuietly<posix_fallocate, int, off_t, off_t>>("posix_fallocate"),
-      withCaller<writeQuietly<posix_fallocate, int, off_t, off_t>>("posix_fallocate64"),
-      withCaller<writeQuietly<fallocate, int, int, off_t, off_t>>("fallocate"),
-      withCaller<writeQuietly<fallocate, int, int, off_t, off_t>>("fallocate64"),
-      withCaller<writeQuietly<pwritev, int, const iovec*, int, off_t>>("pwritev"),
-      withCaller<writeQuietly<pwritev, int, const iovec*, int, off_t>>("pwritev64"),
-      withCaller<writeQuietly<pwritev2, int, const iovec*, int, off_t, int>>("pwritev2"),
-      withCaller<writeQuietly<pwritev2, int, const iovec*, int, off_t, int>>("pwritev64v2"),
-      withCaller<writeQuietly<splice, int, loff_t*, int, loff_t*, std::size_t, unsigned>>("splice"),
-      withCaller<writeQuietly<copy_file_range, int, loff_t*, int, loff_t*, std::size_t, unsigned>>(
-          "copy_file_range"),
-      withCaller<writeQuietly<sendfile, int, int, off_t*, std::size_t>>("sendfile"),
-      withCaller<writeQuietly<sendfile, int, int, off_t*, std::size_t>>("sendfile64"),
-  };
+void addBrokenPipeOverrides(OverrideTable& table, SignalTable& signals) {
+  table.add({"send"}, withContext<sendData>(signals));
+  table.add({"sendto"}, withContext<sendTo>(signals));
+  table.add({"sendmsg"}, withContext<sendMessage>(signals));
+  table.add({"write"}, quietly<write>(write, signals));
+  table.add({"writev"}, quietly<writev>(writev, signals));
+  table.add({"pwrite", "pwrite64"}, quietly<pwrite>(pwrite, signals));
+  table.add({"pwritev", "pwritev64"}, quietly<pwritev>(pwritev, signals));
+  table.add({"pwritev2", "pwritev64v2"}, quietly<pwritev2>(pwritev2, signals));
+  table.add({"truncate", "truncate64"}, quietly<truncate>(truncate, signals));
+  table.add({"ftruncate", "ftruncate64"}, quietly<ftruncate>(ftruncate, signals));
+  table.add({"fallocate", "fallocate64"}, quietly<fallocate>(fallocate, signals));
+  table.add({"posix_fallocate", "posix_fallocate64"},
+            quietly<posix_fallocate>(posix_fallocate, signals));
+  table.add({"splice"}, quietly<splice>(splice, signals));
+  table.add({"copy_file_range"}, quietly<copy_file_range>(copy_file_range, signals));
+  table.add({"sendfile", "sendfile64"}, quietly<sendfile>(sendfile, signals));
 }
 
 }  // namespace pyplex::loader::detail

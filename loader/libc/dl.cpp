@@ -1,12 +1,12 @@
 // The dl* family, within the caller's namespace.
-#include "loader/libc/dl.h"
+#include <dlfcn.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
 
 #include "loader/libc/overrides.h"
-#include "loader/namespace_state.h"
+#include "loader/link/linker.h"
+#include "loader/link/symbol_lookup.h"
 #include "loader/tls/thread_state.h"
 
 namespace pyplex::loader::detail {
@@ -38,50 +38,49 @@ char* takeError() noexcept {
   return thread && std::exchange(thread->dlErrorPending, false) ? thread->dlError.data() : nullptr;
 }
 
-void* openLibrary(LoadedObject& caller, const char* name, int mode) noexcept {
+void* openHandle(LoadedObject& caller, const char* name, int mode) noexcept {
   return reportingErrors<void*>(nullptr, [&] {
     if (!(mode & RTLD_BINDING_MASK)) throw LoadError("invalid mode for dlopen()");
-    LoadedObject* object = caller.space.open(name ? name : "", mode, caller);
+    LoadedObject* object = openLibrary(caller, name ? name : "", mode);
     return object ? object->handle() : nullptr;
   });
 }
 
 void* openInLinkMap(LoadedObject& caller, Lmid_t list, const char* name, int mode) noexcept {
-  if (list == LM_ID_BASE) return openLibrary(caller, name, mode);
+  if (list == LM_ID_BASE) return openHandle(caller, name, mode);
   setError("dlmopen cannot make a new namespace inside one of pyplex's");
   return nullptr;
 }
 
-int closeLibrary(NamespaceState& space, void* handle) noexcept {
+int closeHandle(LinkMap& links, void* handle) noexcept {
   return reportingErrors(-1, [&] {
-    const std::lock_guard lock(space.loadLock);
-    space.close(space.objectFor(handle));
+    closeLibrary(links, handle);
     return 0;
   });
 }
 
 ObjectList scopeOf(LoadedObject& caller, void* handle) {
-  NamespaceState& space = caller.space;
+  LinkMap& links = caller.links;
   if (handle == RTLD_DEFAULT) return lookupScope(caller);
   if (handle == RTLD_NEXT) {
     const ObjectList& list = caller.scopeRoot->searchList();
     const auto self = std::find(list.begin(), list.end(), &caller);
     ObjectList rest(self == list.end() ? self : self + 1, list.end());
     // libc is last for everyone, even if the linker has dropped it as not needed.
-    rest.push_back(space.globalScope.front());
+    rest.push_back(links.globalScope.front());
     return rest;
   }
-  LoadedObject& object = space.objectFor(handle);
-  return &object == &space.program() ? space.globalScope : object.searchList();
+  LoadedObject& object = links.objectFor(handle);
+  return &object == &links.program() ? links.globalScope : object.searchList();
 }
 
 void* findSymbol(LoadedObject& caller, void* handle, const SymbolQuery& query) noexcept {
   return reportingErrors<void*>(nullptr, [&] {
-    const std::lock_guard lock(caller.space.loadLock);
+    const std::lock_guard lock(caller.links.loadLock);
     const bool byCaller = handle == RTLD_DEFAULT || handle == RTLD_NEXT;
     const Definition definition = lookUp(query, scopeOf(caller, handle));
     if (!definition) {
-      const std::string& path = byCaller ? caller.path : caller.space.objectFor(handle).path;
+      const std::string& path = byCaller ? caller.path : caller.links.objectFor(handle).path;
       throw LoadError(concat(path.empty() ? program_invocation_name : path.c_str(),
                              ": undefined symbol: ", query.describe()));
     }
@@ -99,28 +98,18 @@ void* findVersioned(LoadedObject& caller, void* handle, const char* name,
   return findSymbol(caller, handle, {name, version, SymbolQuery::Purpose::Dlvsym});
 }
 
-int describeAddressFully(NamespaceState& space, const void* address, Dl_info* info, void** extra,
-                         int request) noexcept {
-  LoadedObject* object = space.index.findByAddress(address);
-  if (!object || object->host) {
-    const int found = dladdr1(address, info, extra, request);
-    if (found && object && request == RTLD_DL_LINKMAP) *extra = object->handle();
-    return found;
-  }
-  const Image& image = object->image;
-  const Elf64_Sym* symbol =
-      object->symbols().findByAddress(reinterpret_cast<std::uintptr_t>(address) - image.bias);
-  *info = {object->path.c_str(), reinterpret_cast<void*>(image.extent.start),
-           symbol ? object->symbols().string(symbol->st_name) : nullptr,
-           symbol ? reinterpret_cast<void*>(image.bias + symbol->st_value) : nullptr};
-  if (request == RTLD_DL_SYMENT) *extra = const_cast<Elf64_Sym*>(symbol);
-  if (request == RTLD_DL_LINKMAP) *extra = object->handle();
-  return 1;
+int describeAddress(LinkMap& links, const void* address, Dl_info* info, void** extra,
+                    int request) noexcept {
+  return links.index.describe(address, info, extra, request);
+}
+
+int describeAddressBriefly(LinkMap& links, const void* address, Dl_info* info) noexcept {
+  return links.index.describe(address, info, nullptr, 0);
 }
 
 // The caller first asks for the size, then allocates that much and asks for the contents.
 void describeSearchPath(const LoadedObject& object, Dl_serinfo& info, bool sizeOnly) {
-  const Folders folders = searchedFolders(object.searchRules, object.space.libraryPath);
+  const Folders folders = searchedFolders(object.searchRules, object.links.libraryPath);
   const std::size_t stringsStart =
       offsetof(Dl_serinfo, dls_serpath) + folders.size() * sizeof(Dl_serpath);
   std::size_t size = stringsStart;
@@ -173,27 +162,25 @@ int answerRequest(LoadedObject& object, int request, void* result) {
   }
 }
 
-int describeHandle(NamespaceState& space, void* handle, int request, void* result) noexcept {
+int describeHandle(LinkMap& links, void* handle, int request, void* result) noexcept {
   return reportingErrors(-1, [&] {
-    const std::lock_guard lock(space.loadLock);
-    return answerRequest(space.objectFor(handle), request, result);
+    const std::lock_guard lock(links.loadLock);
+    return answerRequest(links.objectFor(handle), request, result);
   });
 }
 
 }  // namespace
 
-int describeAddress(NamespaceState& space, const void* address, Dl_info* info) noexcept {
-  return describeAddressFully(space, address, info, nullptr, 0);
-}
-
-OverrideTable dlOverrides() {
-  return {
-      withCaller<openLibrary>("dlopen"),    withCaller<openInLinkMap>("dlmopen"),
-      withCaller<closeLibrary>("dlclose"),  withCaller<findDefault>("dlsym"),
-      withCaller<findVersioned>("dlvsym"),  withCaller<describeAddress>("dladdr"),
-      withCaller<describeHandle>("dlinfo"), withCaller<describeAddressFully>("dladdr1"),
-      plain("dlerror", takeError),
-  };
+void addDlOverrides(OverrideTable& table, LinkMap& links) {
+  table.add({"dlopen"}, withCaller<openHandle>());
+  table.add({"dlmopen"}, withCaller<openInLinkMap>());
+  table.add({"dlsym"}, withCaller<findDefault>());
+  table.add({"dlvsym"}, withCaller<findVersioned>());
+  table.add({"dlclose"}, withContext<closeHandle>(links));
+  table.add({"dladdr"}, withContext<describeAddressBriefly>(links));
+  table.add({"dladdr1"}, withContext<describeAddress>(links));
+  table.add({"dlinfo"}, withContext<describeHandle>(links));
+  table.add({"dlerror"}, plain(takeError));
 }
 
 }  // namespace pyplex::loader::detail

@@ -4,11 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
 
 #include "loader/libc/overrides.h"
-#include "loader/namespace_state.h"
+#include "loader/support/errors.h"
 
 namespace pyplex::loader::detail {
 namespace {
@@ -29,48 +28,40 @@ bool defines(const char* entry, std::string_view name) {
 
 bool isValidName(const char* name) { return name && *name && !std::strchr(name, '='); }
 
-int failWith(int error) {
-  errno = error;
-  return -1;
+char* getVariable(Environment& environment, const char* name) {
+  return *name ? environment.get(name) : nullptr;
 }
 
-char* getVariable(NamespaceState& space, const char* name) {
-  return *name ? space.environment.get(name) : nullptr;
+char* getVariableSecurely(Environment& environment, const char* name) {
+  return getauxval(AT_SECURE) ? nullptr : getVariable(environment, name);
 }
 
-char* getVariableSecurely(NamespaceState& space, const char* name) {
-  return getauxval(AT_SECURE) ? nullptr : getVariable(space, name);
-}
-
-int setVariable(NamespaceState& space, const char* name, const char* value, int overwrite) try {
-  if (!isValidName(name)) return failWith(EINVAL);
-  space.environment.set(name, value ? value : "", overwrite != 0);
+int setVariable(Environment& environment, const char* name, const char* value, int overwrite) try {
+  if (!isValidName(name)) return resultOf(EINVAL);
+  environment.set(name, value ? value : "", overwrite != 0);
   return 0;
 } catch (const std::bad_alloc&) {
-  return failWith(ENOMEM);
+  return resultOf(ENOMEM);
 }
 
-int unsetVariable(NamespaceState& space, const char* name) {
-  if (!isValidName(name)) return failWith(EINVAL);
-  space.environment.unset(name);
+int unsetVariable(Environment& environment, const char* name) {
+  if (!isValidName(name)) return resultOf(EINVAL);
+  environment.unset(name);
   return 0;
 }
 
-int putVariable(NamespaceState& space, char* entry) try {
-  if (!std::strchr(entry, '=')) return unsetVariable(space, entry);
-  space.environment.put(entry);
+int putVariable(Environment& environment, char* entry) try {
+  if (!std::strchr(entry, '=')) return unsetVariable(environment, entry);
+  environment.put(entry);
   return 0;
 } catch (const std::bad_alloc&) {
-  return failWith(ENOMEM);
+  return resultOf(ENOMEM);
 }
 
-int clearVariables(NamespaceState& space) {
-  const std::lock_guard lock(space.tableMutex);
-  publish(space.environment.entries, nullptr);
+int clearVariables(Environment& environment) {
+  environment.clear();
   return 0;
 }
-
-void* addressOfEntries(NamespaceState& space) { return &space.environment.entries; }
 
 }  // namespace
 
@@ -135,19 +126,19 @@ void Environment::unset(std::string_view name) noexcept {
   }
 }
 
-OverrideTable environmentOverrides() {
-  return {
-      {.name = "environ", .variable = addressOfEntries},
-      {.name = "_environ", .variable = addressOfEntries},
-      {.name = "__environ", .variable = addressOfEntries},
-      withCaller<getVariable>("getenv"),
-      withCaller<getVariableSecurely>("secure_getenv"),
-      withCaller<getVariableSecurely>("__secure_getenv"),
-      withCaller<setVariable>("setenv"),
-      withCaller<unsetVariable>("unsetenv"),
-      withCaller<putVariable>("putenv"),
-      withCaller<clearVariables>("clearenv"),
-  };
+void Environment::clear() noexcept {
+  const std::lock_guard lock(mutex_);
+  publish(entries, nullptr);
+}
+
+void addEnvironmentOverrides(OverrideTable& table, Environment& environment) {
+  table.add({"environ", "_environ", "__environ"}, plain(&environment.entries));
+  table.add({"getenv"}, withContext<getVariable>(environment));
+  table.add({"secure_getenv", "__secure_getenv"}, withContext<getVariableSecurely>(environment));
+  table.add({"setenv"}, withContext<setVariable>(environment));
+  table.add({"unsetenv"}, withContext<unsetVariable>(environment));
+  table.add({"putenv"}, withContext<putVariable>(environment));
+  table.add({"clearenv"}, withContext<clearVariables>(environment));
 }
 
 }  // namespace pyplex::loader::detail

@@ -19,11 +19,12 @@ class Environment {
 
   char* get(std::string_view name) const noexcept;
 
-  /// These throw std::bad_alloc.
+  /// This and put throw std::bad_alloc.
   void set(std::string_view name, std::string_view value, bool overwrite);
   /// Makes the caller's own NAME=VALUE string part of the environment.
   void put(char* entry);
   void unset(std::string_view name) noexcept;
+  void clear() noexcept;
 
   /// The namespace's `environ`. Loaded code may point it at an array of its own, or at none.
   char** entries = nullptr;
@@ -32,7 +33,7 @@ class Environment {
   char* intern(std::string entry);
   void store(std::string_view name, char* entry);
 
-  std::mutex& mutex_;
+  std::mutex& mutex_;  // the namespace's table mutex, which writers hold
   std::unordered_set<std::string> strings_;
   std::list<std::vector<char*>> arrays_;
 };

@@ -1,9 +1,6 @@
 // Starting programs with the namespace's environment and PATH, where glibc would use the host's.
 // The exec functions may run after vfork, as they do in CPython, so they neither allocate nor lock.
-#include "loader/libc/process.h"
-
 #include <alloca.h>
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <paths.h>
 #include <spawn.h>
@@ -11,13 +8,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <climits>
 #include <cstring>
 
-#include "loader/libc/overrides.h"
-#include "loader/libc/signal_masks.h"
-#include "loader/namespace_state.h"
+#include "loader/libc/process_state.h"
 
 namespace pyplex::loader::detail {
 namespace {
@@ -27,10 +21,10 @@ using Strings = char* const*;
 // Gives `attempt` each path that `file` may mean, until one does not fail as a missing file does.
 // Both return an errno value.
 template <typename Attempt>
-int searchPath(const NamespaceState& space, const char* file, Attempt attempt) {
+int searchPath(const ProcessState& process, const char* file, Attempt attempt) {
   if (!*file) return ENOENT;
   if (std::strchr(file, '/')) return attempt(file);
-  const char* folder = space.environment.get("PATH");
+  const char* folder = process.environment.get("PATH");
   if (!folder) folder = "/bin:/usr/bin";
   const std::size_t fileLength = std::strlen(file);
   if (fileLength > NAME_MAX) return ENAMETOOLONG;
@@ -52,30 +46,26 @@ int searchPath(const NamespaceState& space, const char* file, Attempt attempt) {
   return result;
 }
 
-// Outside a child process, an exec would replace the host.
-bool refusesExec(const NamespaceState& space) {
-  const bool refuses = space.signals.signalsAreVirtual();
-  if (refuses) errno = EPERM;
-  return refuses;
+// While signals are virtual the process is the host, which an exec would replace.
+int executeWith(ProcessState& process, const char* path, Strings arguments, Strings environment) {
+  return process.signals.signalsAreVirtual() ? resultOf(EPERM)
+                                             : execve(path, arguments, environment);
 }
 
-int executeWith(NamespaceState& space, const char* path, Strings arguments, Strings environment) {
-  return refusesExec(space) ? -1 : execve(path, arguments, environment);
+int executeFile(ProcessState& process, int file, Strings arguments, Strings environment) {
+  return process.signals.signalsAreVirtual() ? resultOf(EPERM)
+                                             : fexecve(file, arguments, environment);
 }
 
-int executeFile(NamespaceState& space, int file, Strings arguments, Strings environment) {
-  return refusesExec(space) ? -1 : fexecve(file, arguments, environment);
+int execute(ProcessState& process, const char* path, Strings arguments) {
+  return executeWith(process, path, arguments, process.environment.entries);
 }
 
-int execute(NamespaceState& space, const char* path, Strings arguments) {
-  return executeWith(space, path, arguments, space.environment.entries);
-}
-
-int searchAndExecuteWith(NamespaceState& space, const char* file, Strings arguments,
+int searchAndExecuteWith(ProcessState& process, const char* file, Strings arguments,
                          Strings environment) {
-  if (refusesExec(space)) return -1;
+  if (process.signals.signalsAreVirtual()) return resultOf(EPERM);
   // Given a path, execvpe does no search, but still hands a script without "#!" to the shell.
-  errno = searchPath(space, file, [&](const char* path) {
+  errno = searchPath(process, file, [&](const char* path) {
     char local[NAME_MAX + 3] = "./";
     execvpe(std::strchr(path, '/') ? path : std::strcat(local, path), arguments, environment);
     return errno;
@@ -83,40 +73,40 @@ int searchAndExecuteWith(NamespaceState& space, const char* file, Strings argume
   return -1;
 }
 
-int searchAndExecute(NamespaceState& space, const char* file, Strings arguments) {
-  return searchAndExecuteWith(space, file, arguments, space.environment.entries);
+int searchAndExecute(ProcessState& process, const char* file, Strings arguments) {
+  return searchAndExecuteWith(process, file, arguments, process.environment.entries);
 }
 
 // execl, execlp and execle, whose arguments are a list that ends with null.
 template <auto kExecute>
-std::uintptr_t executeList(void* space, CallArguments call) {
+std::uintptr_t executeList(void* process, CallArguments call) {
   std::size_t count = 1;
   while (call.get<char*>(count)) ++count;
   auto* arguments = static_cast<char**>(alloca(count * sizeof(char*)));
   for (std::size_t i = 0; i < count; ++i) arguments[i] = call.get<char*>(i + 1);
-  NamespaceState& caller = *static_cast<NamespaceState*>(space);
-  if constexpr (std::is_invocable_v<decltype(kExecute), NamespaceState&, const char*, Strings>) {
+  ProcessState& caller = *static_cast<ProcessState*>(process);
+  if constexpr (std::is_invocable_v<decltype(kExecute), ProcessState&, const char*, Strings>) {
     return kExecute(caller, call.get<const char*>(0), arguments);
   } else {
     return kExecute(caller, call.get<const char*>(0), arguments, call.get<Strings>(count + 1));
   }
 }
 
-int searchAndSpawn(NamespaceState& space, pid_t* child, const char* file,
+int searchAndSpawn(ProcessState& process, pid_t* child, const char* file,
                    const posix_spawn_file_actions_t* actions, const posix_spawnattr_t* attributes,
                    Strings arguments, Strings environment) {
-  return searchPath(space, file, [&](const char* path) {
+  return searchPath(process, file, [&](const char* path) {
     // File actions have effects, so no child is started for a file that is plainly absent.
     if (path != file && access(path, X_OK) != 0) return errno;
     return posix_spawn(child, path, actions, attributes, arguments, environment);
   });
 }
 
-int spawnShell(NamespaceState& space, pid_t& child, const char* command,
+int spawnShell(ProcessState& process, pid_t& child, const char* command,
                const posix_spawn_file_actions_t* actions) {
   const char* arguments[] = {"sh", "-c", command, nullptr};
   return posix_spawn(&child, _PATH_BSHELL, actions, nullptr, const_cast<char**>(arguments),
-                     space.environment.entries);
+                     process.environment.entries);
 }
 
 int waitFor(pid_t child) {
@@ -125,35 +115,35 @@ int waitFor(pid_t child) {
 }
 
 // Unlike glibc's system, it does not ignore SIGINT and SIGQUIT meanwhile: those are the host's.
-int runCommand(NamespaceState& space, const char* command) {
+int runCommand(ProcessState& process, const char* command) {
   if (!command) return access(_PATH_BSHELL, X_OK) == 0;
   pid_t child = 0;
-  const int error = spawnShell(space, child, command, nullptr);
+  const int error = spawnShell(process, child, command, nullptr);
   if (error == 0) return waitFor(child);
   errno = error;
   return W_EXITCODE(127, 0);
 }
 
-int spawnWithPipe(NamespaceState& space, pid_t& child, const char* command, int pipe, int target) {
+int spawnWithPipe(ProcessState& process, pid_t& child, const char* command, int pipe, int target) {
   posix_spawn_file_actions_t actions;
   int error = posix_spawn_file_actions_init(&actions);
   if (error != 0) return error;
   // The pipe has that number already if the host has closed the standard stream.
   error = pipe == target ? (fcntl(pipe, F_SETFD, 0) == 0 ? 0 : errno)
                          : posix_spawn_file_actions_adddup2(&actions, pipe, target);
-  if (error == 0) error = spawnShell(space, child, command, &actions);
+  if (error == 0) error = spawnShell(process, child, command, &actions);
   posix_spawn_file_actions_destroy(&actions);
   return error;
 }
 
 // Our end is always closed on exec, so that no other child of the process can hold it open.
-FILE* openPipe(NamespaceState& space, const char* command, const char* mode) try {
+FILE* openPipe(ProcessState& process, const char* command, const char* mode) try {
   const bool reading = std::strchr(mode, 'r');
   if (reading == (std::strchr(mode, 'w') != nullptr) || mode[std::strspn(mode, "rwe")]) {
     errno = EINVAL;
     return nullptr;
   }
-  decltype(space.process.pipes) entry(1);
+  decltype(process.pipes) entry(1);
   auto& [stream, child] = entry.front();
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) return nullptr;
@@ -163,24 +153,24 @@ FILE* openPipe(NamespaceState& space, const char* command, const char* mode) try
   if (!result) return nullptr;
   ours.release();
   const int target = reading ? STDOUT_FILENO : STDIN_FILENO;
-  if (const int error = spawnWithPipe(space, child, command, theirs.get(), target)) {
+  if (const int error = spawnWithPipe(process, child, command, theirs.get(), target)) {
     std::fclose(result);
     errno = error;
     return nullptr;
   }
-  const std::lock_guard lock(space.tableMutex);
-  space.process.pipes.splice(space.process.pipes.end(), entry);
+  const std::lock_guard lock(process.tableMutex);
+  process.pipes.splice(process.pipes.end(), entry);
   return result;
 } catch (const std::bad_alloc&) {
   errno = ENOMEM;
   return nullptr;
 }
 
-int closePipe(NamespaceState& space, FILE* stream) {
+int closePipe(ProcessState& process, FILE* stream) {
   pid_t child = 0;
   {
-    const std::lock_guard lock(space.tableMutex);
-    space.process.pipes.remove_if([&](const auto& entry) {
+    const std::lock_guard lock(process.tableMutex);
+    process.pipes.remove_if([&](const auto& entry) {
       if (entry.first == stream) child = entry.second;
       return entry.first == stream;
     });
@@ -190,73 +180,21 @@ int closePipe(NamespaceState& space, FILE* stream) {
   return waitFor(child);
 }
 
-// Only the namespace that forks runs its fork handlers, since only it goes on in the child.
-template <typename Fork>
-pid_t forkWithHandlers(NamespaceState& space, Fork realFork) try {
-  const std::vector<ExitHandlers::AtFork> handlers = space.exitHandlers.forkHandlers();
-  for (auto each = handlers.rbegin(); each != handlers.rend(); ++each) {
-    if (each->prepare) each->prepare();
-  }
-  const bool signalsAreVirtual = space.signals.signalsAreVirtual();
-  // A signal that reaches the child at once must not find the host's handlers still there.
-  sigset_t all;
-  sigset_t mask;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &mask);
-  space.tableMutex.lock();
-  const pid_t child = realFork();
-  const int error = errno;
-  space.tableMutex.unlock();
-  if (child == 0) {
-    space.loadLock.repairAfterFork();
-    space.index.repairAfterFork();
-    space.exitGate.repairAfterFork();
-    space.visitorGate.repairAfterFork();
-    space.signals.takeOverProcess();
-    if (signalsAreVirtual) mask = signalsBlockedByNamespaces();
-  }
-  pthread_sigmask(SIG_SETMASK, &mask, nullptr);
-  for (const ExitHandlers::AtFork& each : handlers) {
-    if (const auto handler = child == 0 ? each.child : each.parent) handler();
-  }
-  errno = error;
-  return child;
-} catch (const std::bad_alloc&) {
-  errno = ENOMEM;
-  return -1;
-}
-
-pid_t forkProcess(NamespaceState& space) { return forkWithHandlers(space, fork); }
-
-pid_t forkTerminal(NamespaceState& space, int* master, char* name, void* settings, void* size) {
-  // Before glibc 2.34 it is in libutil, which the loader does not link.
-  using ForkPty = pid_t (*)(int*, char*, void*, void*);
-  const auto real = reinterpret_cast<ForkPty>(dlsym(dlopen("libutil.so.1", RTLD_LAZY), "forkpty"));
-  if (real) return forkWithHandlers(space, [&] { return real(master, name, settings, size); });
-  errno = ENOSYS;
-  return -1;
-}
-
 }  // namespace
 
-OverrideTable processOverrides() {
-  return {
-      withCaller<execute>("execv"),
-      withCaller<executeWith>("execve"),
-      withCaller<executeFile>("fexecve"),
-      withCaller<searchAndExecute>("execvp"),
-      withCaller<searchAndExecuteWith>("execvpe"),
-      {.name = "execl", .handler = executeList<execute>},
-      {.name = "execle", .handler = executeList<executeWith>},
-      {.name = "execlp", .handler = executeList<searchAndExecute>},
-      withCaller<searchAndSpawn>("posix_spawnp"),
-      withCaller<runCommand>("system"),
-      withCaller<openPipe>("popen"),
-      withCaller<closePipe>("pclose"),
-      withCaller<forkProcess>("fork"),
-      withCaller<forkProcess>("__fork"),
-      withCaller<forkTerminal>("forkpty"),
-  };
+void addExecOverrides(OverrideTable& table, ProcessState& process) {
+  table.add({"execv"}, withContext<execute>(process));
+  table.add({"execve"}, withContext<executeWith>(process));
+  table.add({"fexecve"}, withContext<executeFile>(process));
+  table.add({"execvp"}, withContext<searchAndExecute>(process));
+  table.add({"execvpe"}, withContext<searchAndExecuteWith>(process));
+  table.add({"execl"}, {.handler = executeList<execute>, .context = &process});
+  table.add({"execle"}, {.handler = executeList<executeWith>, .context = &process});
+  table.add({"execlp"}, {.handler = executeList<searchAndExecute>, .context = &process});
+  table.add({"posix_spawnp"}, withContext<searchAndSpawn>(process));
+  table.add({"system"}, withContext<runCommand>(process));
+  table.add({"popen"}, withContext<openPipe>(process));
+  table.add({"pclose"}, withContext<closePipe>(process));
 }
 
 }  // namespace pyplex::loader::detail

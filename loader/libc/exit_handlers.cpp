@@ -1,10 +1,8 @@
 #include "loader/libc/exit_handlers.h"
 
 #include <algorithm>
-#include <cerrno>
 
 #include "loader/libc/overrides.h"
-#include "loader/namespace_state.h"
 
 namespace pyplex::loader::detail {
 namespace {
@@ -20,32 +18,32 @@ bool append(std::mutex& mutex, std::vector<Handler>& handlers, const Handler& ha
 
 using ExitFunction = void (*)(void*, int);
 
-int cxaAtExit(NamespaceState& space, ExitFunction function, void* argument, void* library) {
-  return space.exitHandlers.add(ExitHandlers::AtExit{function, argument, library, false}) ? 0 : -1;
+int cxaAtExit(ExitHandlers& handlers, ExitFunction function, void* argument, void* library) {
+  return handlers.add(ExitHandlers::AtExit{function, argument, library, false}) ? 0 : -1;
 }
 
-int atExit(NamespaceState& space, ExitFunction function) {
-  return cxaAtExit(space, function, nullptr, nullptr);
+int atExit(ExitHandlers& handlers, ExitFunction function) {
+  return cxaAtExit(handlers, function, nullptr, nullptr);
 }
 
-int onExit(NamespaceState& space, ExitFunction function, void* argument) {
-  return space.exitHandlers.add(ExitHandlers::AtExit{function, argument, nullptr, true}) ? 0 : -1;
+int onExit(ExitHandlers& handlers, ExitFunction function, void* argument) {
+  return handlers.add(ExitHandlers::AtExit{function, argument, nullptr, true}) ? 0 : -1;
 }
 
 // quick_exit would run it while the namespace is live, or after its library has gone.
 int ignoreQuickExitHandler() { return 0; }
 
-void cxaFinalize(NamespaceState& space, void* library) { space.exitHandlers.run(library); }
+void cxaFinalize(ExitHandlers& handlers, void* library) { handlers.run(library); }
 
 using ForkFunction = void (*)();
 
-int registerAtFork(NamespaceState& space, ForkFunction prepare, ForkFunction parent,
+int registerAtFork(ExitHandlers& handlers, ForkFunction prepare, ForkFunction parent,
                    ForkFunction child, void* library) {
-  return space.exitHandlers.add(ExitHandlers::AtFork{prepare, parent, child, library}) ? 0 : ENOMEM;
+  return handlers.add(ExitHandlers::AtFork{prepare, parent, child, library}) ? 0 : ENOMEM;
 }
 
-int atFork(NamespaceState& space, ForkFunction prepare, ForkFunction parent, ForkFunction child) {
-  return registerAtFork(space, prepare, parent, child, nullptr);
+int atFork(ExitHandlers& handlers, ForkFunction prepare, ForkFunction parent, ForkFunction child) {
+  return registerAtFork(handlers, prepare, parent, child, nullptr);
 }
 
 }  // namespace
@@ -96,16 +94,14 @@ std::vector<ExitHandlers::AtFork> ExitHandlers::forkHandlers() const {
 
 // Today's atexit and pthread_atfork are linked into each library, and call the functions with
 // underscores. Old binaries import them under their own names.
-OverrideTable exitOverrides() {
-  return {
-      withCaller<cxaAtExit>("__cxa_atexit"),
-      withCaller<atExit>("atexit"),
-      withCaller<onExit>("on_exit"),
-      plain("__cxa_at_quick_exit", ignoreQuickExitHandler),
-      withCaller<cxaFinalize>("__cxa_finalize"),
-      withCaller<registerAtFork>("__register_atfork"),
-      withCaller<atFork>("pthread_atfork"),
-  };
+void addExitOverrides(OverrideTable& table, ExitHandlers& handlers) {
+  table.add({"__cxa_atexit"}, withContext<cxaAtExit>(handlers));
+  table.add({"atexit"}, withContext<atExit>(handlers));
+  table.add({"on_exit"}, withContext<onExit>(handlers));
+  table.add({"__cxa_at_quick_exit"}, plain(ignoreQuickExitHandler));
+  table.add({"__cxa_finalize"}, withContext<cxaFinalize>(handlers));
+  table.add({"__register_atfork"}, withContext<registerAtFork>(handlers));
+  table.add({"pthread_atfork"}, withContext<atFork>(handlers));
 }
 
 }  // namespace pyplex::loader::detail

@@ -1,93 +1,122 @@
 // The parts of glibc that each namespace gets its own version of.
 //
-// Whenever a lookup ends in glibc, by any relocation or by dlsym, the symbol's name is tried here
-// first. Each file in this folder has one topic and one table. To add a topic, add its table below
-// and to the list in overrides.cpp.
+// Whenever a lookup ends in glibc, by a relocation or by dlsym, the namespace's table of overrides
+// is asked first. Each file in this folder has one topic, and ends with a function that adds the
+// topic to the table. ProcessState's constructor calls those functions.
 #pragma once
 
-#include <string_view>
-#include <vector>
+#include <cerrno>
+#include <map>
+#include <unordered_map>
 
 #include "loader/link/loaded_object.h"
 
 namespace pyplex::loader::detail {
 
-/// Exactly one of `function`, `handler`, `variable` and `retains` is set.
+/// What a symbol binds to. Exactly one of `address`, `handler` and `onCall` is set.
 struct Override {
-  std::string_view name;
-  void (*function)() = nullptr;
-  /// Gives `function` a fourth argument, after the caller's three or fewer.
-  void* (*fourthArgument)(NamespaceState&) = nullptr;
-  /// Its context is the calling library if `perLibrary` is set, else the namespace.
+  /// A variable, or a function. A function gets `context`, if that is set, as a fourth argument
+  /// after the caller's three or fewer.
+  std::uintptr_t address = 0;
+  /// Gets `context` or, if that is null, the calling library.
   Thunk::Handler handler = nullptr;
-  bool perLibrary = false;
-  void* (*variable)(NamespaceState&) = nullptr;
-  /// glibc's own function, a call of which keeps the namespace's memory for good.
-  bool retains = false;
+  /// Is told of each call, which then goes on to glibc's own function.
+  void (*onCall)(void* context, const char* name) noexcept = nullptr;
+  void* context = nullptr;
   /// If it is set and says no, the library gets glibc's own.
   bool (*applies)(LoadedObject& user) = nullptr;
 };
 
-using OverrideTable = std::vector<Override>;
+/// One namespace's overrides. Its load lock guards them.
+class OverrideTable {
+ public:
+  /// The names are string literals.
+  void add(std::initializer_list<const char*> names, const Override& entry);
+  /// The address that `user` gets for one of glibc's symbols.
+  std::uintptr_t bind(LoadedObject& user, const HostLibrary& library, const Elf64_Sym& symbol);
 
-OverrideTable allocationOverrides();
-OverrideTable brokenPipeOverrides();
-OverrideTable dlOverrides();
-OverrideTable environmentOverrides();
-OverrideTable exitOverrides();
-OverrideTable mappingOverrides();
-OverrideTable processOverrides();
-OverrideTable retentionOverrides();
-OverrideTable signalMaskOverrides();
-OverrideTable signalOverrides();
-OverrideTable threadOverrides();
-OverrideTable timerOverrides();
-OverrideTable unwindingOverrides();
+ private:
+  struct WatchedCall {
+    const Override& entry;
+    const char* name;
+    std::uintptr_t target;
+    std::optional<Thunk> thunk{};
+  };
+  std::uintptr_t watch(const Override& entry, const char* name, std::uintptr_t target);
 
-/// The address that `user` gets for one of glibc's symbols. The caller holds the load lock.
-std::uintptr_t bindGlibcSymbol(LoadedObject& user, const HostLibrary& library,
-                               const Elf64_Sym& symbol);
+  std::unordered_map<std::string_view, Override> byName_;
+  /// Each is made on first use.
+  std::map<const void*, Thunk> thunks_;
+  /// By the address of glibc's function, since each version of a symbol has its own.
+  std::map<std::uintptr_t, WatchedCall> watchedCalls_;
+};
 
-/// For Override::applies.
-bool hasPrivateHeap(LoadedObject& user);
+class Environment;
+class ExitHandlers;
+class Heap;
+class SignalTable;
+struct ProcessState;
 
-/// For a function that is the same in every namespace.
-template <typename Function>
-Override plain(std::string_view name, Function* function) {
-  return {.name = name, .function = reinterpret_cast<void (*)()>(function)};
+void addAllocationOverrides(OverrideTable& table, Heap& heap);
+void addBrokenPipeOverrides(OverrideTable& table, SignalTable& signals);
+void addDlOverrides(OverrideTable& table, LinkMap& links);
+void addEnvironmentOverrides(OverrideTable& table, Environment& environment);
+void addExecOverrides(OverrideTable& table, ProcessState& process);
+void addExitOverrides(OverrideTable& table, ExitHandlers& handlers);
+void addForkOverrides(OverrideTable& table, ProcessState& process);
+void addSignalMaskOverrides(OverrideTable& table, SignalTable& signals);
+void addSignalOverrides(OverrideTable& table, SignalTable& signals);
+void addThreadOverrides(OverrideTable& table, ProcessState& process);
+void addTimerOverrides(OverrideTable& table, ProcessState& process);
+void addUnwindingOverrides(OverrideTable& table, LinkMap& links);
+
+/// How a C function reports an errno value: 0 for none, else -1 with errno set.
+inline int resultOf(int error) noexcept {
+  if (error != 0) errno = error;
+  return error == 0 ? 0 : -1;
 }
 
 template <typename Result, typename Context, typename... Parameters, std::size_t... kIndexes>
-std::uintptr_t callUnpacked(Result (*function)(Context&, Parameters...), void* context,
+std::uintptr_t callUnpacked(Result (*function)(Context&, Parameters...), Context& context,
                             [[maybe_unused]] CallArguments arguments,
                             std::index_sequence<kIndexes...>) {
-  Context& first = *static_cast<Context*>(context);
   if constexpr (std::is_void_v<Result>) {
-    function(first, arguments.get<Parameters>(kIndexes)...);
+    function(context, arguments.get<Parameters>(kIndexes)...);
     return 0;
   } else if constexpr (std::is_pointer_v<Result>) {
     return reinterpret_cast<std::uintptr_t>(
-        function(first, arguments.get<Parameters>(kIndexes)...));
+        function(context, arguments.get<Parameters>(kIndexes)...));
   } else {
-    return function(first, arguments.get<Parameters>(kIndexes)...);
+    return function(context, arguments.get<Parameters>(kIndexes)...);
   }
 }
 
 template <typename Result, typename Context, typename... Parameters>
-auto parametersOf(Result (*)(Context&, Parameters...))
-    -> std::pair<Context*, std::index_sequence_for<Parameters...>>;
+std::index_sequence_for<Parameters...> parametersOf(Result (*)(Context&, Parameters...));
 
-/// For a function that takes the caller's NamespaceState& or LoadedObject&, and then the C
-/// function's own parameters, which must be integers or pointers. It must not throw.
+template <auto kFunction, typename Context>
+std::uintptr_t handlerFor(void* context, CallArguments arguments) {
+  using Indexes = decltype(parametersOf(kFunction));
+  return callUnpacked(kFunction, *static_cast<Context*>(context), arguments, Indexes());
+}
+
+/// For a variable, or a function that needs to know nothing of its caller.
+template <typename T>
+Override plain(T* address) {
+  return {.address = reinterpret_cast<std::uintptr_t>(address)};
+}
+
+/// For a function that takes a part of the namespace's state, and then the C function's own
+/// parameters, which must be integers or pointers. It must not throw.
+template <auto kFunction, typename Context>
+Override withContext(Context& context) {
+  return {.handler = handlerFor<kFunction, Context>, .context = &context};
+}
+
+/// The same for a function that takes the calling library first.
 template <auto kFunction>
-Override withCaller(std::string_view name) {
-  using Shape = decltype(parametersOf(kFunction));
-  const Thunk::Handler handler = [](void* context, CallArguments arguments) {
-    return callUnpacked(kFunction, context, arguments, typename Shape::second_type());
-  };
-  return {.name = name,
-          .handler = handler,
-          .perLibrary = std::is_same_v<typename Shape::first_type, LoadedObject*>};
+Override withCaller() {
+  return {.handler = handlerFor<kFunction, LoadedObject>};
 }
 
 }  // namespace pyplex::loader::detail

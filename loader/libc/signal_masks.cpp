@@ -1,11 +1,7 @@
 // What a thread carries for signals. Loaded code runs on the host's threads, and on threads that
 // have inherited their masks.
-#include "loader/libc/signal_masks.h"
-
-#include <cerrno>
-
 #include "loader/libc/overrides.h"
-#include "loader/namespace_state.h"
+#include "loader/libc/signals.h"
 
 namespace pyplex::loader::detail {
 namespace {
@@ -17,9 +13,9 @@ std::uint64_t bitOf(int number) { return std::uint64_t{1} << (number - 1); }
 
 // A host that takes its signals with sigwait or signalfd blocks them everywhere, and would die of
 // one that a thread had unblocked. So loaded code can undo only its own blocking.
-int changeMask(NamespaceState& space, int how, const sigset_t* named, sigset_t* previous) {
+int changeMask(SignalTable& signals, int how, const sigset_t* named, sigset_t* previous) {
   const bool valid = how == SIG_BLOCK || how == SIG_UNBLOCK || how == SIG_SETMASK;
-  if (!named || !valid || !space.signals.signalsAreVirtual())
+  if (!named || !valid || !signals.signalsAreVirtual())
     return pthread_sigmask(how, named, previous);
   sigset_t mask;
   pthread_sigmask(SIG_BLOCK, nullptr, &mask);
@@ -37,15 +33,13 @@ int changeMask(NamespaceState& space, int how, const sigset_t* named, sigset_t* 
   return pthread_sigmask(SIG_SETMASK, &mask, previous);
 }
 
-int changeMaskWithErrno(NamespaceState& space, int how, const sigset_t* named, sigset_t* previous) {
-  const int error = changeMask(space, how, named, previous);
-  if (error != 0) errno = error;
-  return error == 0 ? 0 : -1;
+int changeMaskWithErrno(SignalTable& signals, int how, const sigset_t* named, sigset_t* previous) {
+  return resultOf(changeMask(signals, how, named, previous));
 }
 
 // Only the host's handlers would ever run on such a stack, perhaps after its memory has been freed.
-int setSignalStack(NamespaceState& space, const stack_t* stack, stack_t* previous) {
-  return sigaltstack(space.signals.signalsAreVirtual() ? nullptr : stack, previous);
+int setSignalStack(SignalTable& signals, const stack_t* stack, stack_t* previous) {
+  return sigaltstack(signals.signalsAreVirtual() ? nullptr : stack, previous);
 }
 
 }  // namespace
@@ -59,12 +53,10 @@ sigset_t signalsBlockedByNamespaces() noexcept {
   return mask;
 }
 
-OverrideTable signalMaskOverrides() {
-  return {
-      withCaller<changeMask>("pthread_sigmask"),
-      withCaller<changeMaskWithErrno>("sigprocmask"),
-      withCaller<setSignalStack>("sigaltstack"),
-  };
+void addSignalMaskOverrides(OverrideTable& table, SignalTable& signals) {
+  table.add({"pthread_sigmask"}, withContext<changeMask>(signals));
+  table.add({"sigprocmask"}, withContext<changeMaskWithErrno>(signals));
+  table.add({"sigaltstack"}, withContext<setSignalStack>(signals));
 }
 
 }  // namespace pyplex::loader::detail

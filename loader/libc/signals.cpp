@@ -4,10 +4,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include <cerrno>
-
 #include "loader/libc/overrides.h"
-#include "loader/namespace_state.h"
 
 namespace pyplex::loader::detail {
 namespace {
@@ -20,37 +17,37 @@ pid_t hostProcess = 0;
   pthread_atfork(nullptr, nullptr, [] { hostProcess = getpid(); });
 }
 
-int setAction(NamespaceState& space, int number, const struct sigaction* action,
+int setAction(SignalTable& signals, int number, const struct sigaction* action,
               struct sigaction* previous) {
-  return space.signals.exchange(number, action, previous);
+  return signals.exchange(number, action, previous);
 }
 
 template <int kFlags>
-sighandler_t setHandler(NamespaceState& space, int number, sighandler_t handler) {
+sighandler_t setHandler(SignalTable& signals, int number, sighandler_t handler) {
   struct sigaction action = {}, previous = {};
   action.sa_handler = handler;
   action.sa_flags = kFlags;
-  return space.signals.exchange(number, &action, &previous) == 0 ? previous.sa_handler : SIG_ERR;
+  return signals.exchange(number, &action, &previous) == 0 ? previous.sa_handler : SIG_ERR;
 }
 
 constexpr int kSysvFlags = static_cast<int>(SA_RESETHAND | SA_NODEFER);
 
-int ignoreSignal(NamespaceState& space, int number) {
-  return setHandler<0>(space, number, SIG_IGN) == SIG_ERR ? -1 : 0;
+int ignoreSignal(SignalTable& signals, int number) {
+  return setHandler<0>(signals, number, SIG_IGN) == SIG_ERR ? -1 : 0;
 }
 
-int setInterrupting(NamespaceState& space, int number, int interrupt) {
+int setInterrupting(SignalTable& signals, int number, int interrupt) {
   struct sigaction action;
-  if (space.signals.exchange(number, nullptr, &action) != 0) return -1;
+  if (signals.exchange(number, nullptr, &action) != 0) return -1;
   action.sa_flags = interrupt ? action.sa_flags & ~SA_RESTART : action.sa_flags | SA_RESTART;
-  return space.signals.exchange(number, &action, nullptr);
+  return signals.exchange(number, &action, nullptr);
 }
 
 // Code that sets a handler and then signals itself expects that handler, not the host's end.
-bool handledHere(NamespaceState& space, int number) {
-  const SignalRelay* relay = space.signals.relayOf(number);
+bool handledHere(SignalTable& signals, int number) {
+  const SignalRelay* relay = signals.relayOf(number);
   if (relay && relay->isMainThread()) return relay->send(number);
-  return !space.signals.ownsProcess() && space.signals.deliver(number);
+  return !signals.ownsProcess() && signals.deliver(number);
 }
 
 // What a process survives unprepared.
@@ -60,40 +57,35 @@ bool isHarmless(int number) {
 }
 
 // A fault is let through: code that raises one has crashed, and must not go on.
-bool isKeptFromHost(const NamespaceState& space, int number) {
-  return !isHarmless(number) && SignalRelay::carries(number) && space.signals.signalsAreVirtual();
+bool isKeptFromHost(const SignalTable& signals, int number) {
+  return !isHarmless(number) && SignalRelay::carries(number) && signals.signalsAreVirtual();
 }
 
-int refuse() {
-  errno = EPERM;
-  return -1;
+int raiseSignal(SignalTable& signals, int number) {
+  if (handledHere(signals, number)) return 0;
+  return isKeptFromHost(signals, number) ? resultOf(EPERM) : raise(number);
 }
 
-int raiseSignal(NamespaceState& space, int number) {
-  if (handledHere(space, number)) return 0;
-  return isKeptFromHost(space, number) ? refuse() : raise(number);
-}
-
-int signalProcess(NamespaceState& space, pid_t process, int number) {
+int signalProcess(SignalTable& signals, pid_t process, int number) {
   // The id of any of its threads names a process too.
   if (process > 0 && syscall(SYS_tgkill, getpid(), process, 0) == 0) {
-    const SignalRelay* relay = space.signals.relayOf(number);
-    if ((relay && relay->send(number)) || handledHere(space, number)) return 0;
-    if (isKeptFromHost(space, number)) return refuse();
+    const SignalRelay* relay = signals.relayOf(number);
+    if ((relay && relay->send(number)) || handledHere(signals, number)) return 0;
+    if (isKeptFromHost(signals, number)) return resultOf(EPERM);
   }
   const bool toOwnGroup = process == 0 || (process < -1 && process == -getpgrp());
-  if (toOwnGroup && !isHarmless(number) && space.signals.signalsAreVirtual()) return refuse();
+  if (toOwnGroup && !isHarmless(number) && signals.signalsAreVirtual()) return resultOf(EPERM);
   return kill(process, number);
 }
 
-int signalGroup(NamespaceState& space, pid_t group, int number) {
-  return group < 0 ? killpg(group, number) : signalProcess(space, -group, number);
+int signalGroup(SignalTable& signals, pid_t group, int number) {
+  return group < 0 ? killpg(group, number) : signalProcess(signals, -group, number);
 }
 
 // No other thread can be interrupted without a real handler, so this one stands in for it.
-int signalThread(NamespaceState& space, pthread_t thread, int number) {
-  const bool kept = isKeptFromHost(space, number);
-  if ((kept || thread == pthread_self()) && handledHere(space, number)) return 0;
+int signalThread(SignalTable& signals, pthread_t thread, int number) {
+  const bool kept = isKeptFromHost(signals, number);
+  if ((kept || thread == pthread_self()) && handledHere(signals, number)) return 0;
   return kept ? EPERM : pthread_kill(thread, number);
 }
 
@@ -113,10 +105,7 @@ int SignalTable::exchange(int number, const struct sigaction* action,
   if (sigaction(number, nullptr, &current) != 0) return -1;
   // Another namespace's handler is not this one's to see, or to put back later.
   if (SignalRelay::isRelayed(current)) current = {};
-  if (action && (number == SIGKILL || number == SIGSTOP)) {
-    errno = EINVAL;
-    return -1;
-  }
+  if (action && (number == SIGKILL || number == SIGSTOP)) return resultOf(EINVAL);
   if (action && relayOf(number)) {
     relay_->set(number, *action);
   } else if (action) {
@@ -175,22 +164,16 @@ void SignalTable::forget(AddressRange code) noexcept {
   }
 }
 
-OverrideTable signalOverrides() {
-  return {
-      withCaller<setAction>("sigaction"),
-      withCaller<setAction>("__sigaction"),
-      withCaller<setHandler<SA_RESTART>>("signal"),
-      withCaller<setHandler<SA_RESTART>>("bsd_signal"),
-      withCaller<setHandler<SA_RESTART>>("ssignal"),
-      withCaller<setHandler<kSysvFlags>>("sysv_signal"),
-      withCaller<setHandler<kSysvFlags>>("__sysv_signal"),
-      withCaller<ignoreSignal>("sigignore"),
-      withCaller<setInterrupting>("siginterrupt"),
-      withCaller<raiseSignal>("raise"),
-      withCaller<signalProcess>("kill"),
-      withCaller<signalGroup>("killpg"),
-      withCaller<signalThread>("pthread_kill"),
-  };
+void addSignalOverrides(OverrideTable& table, SignalTable& signals) {
+  table.add({"sigaction", "__sigaction"}, withContext<setAction>(signals));
+  table.add({"signal", "bsd_signal", "ssignal"}, withContext<setHandler<SA_RESTART>>(signals));
+  table.add({"sysv_signal", "__sysv_signal"}, withContext<setHandler<kSysvFlags>>(signals));
+  table.add({"sigignore"}, withContext<ignoreSignal>(signals));
+  table.add({"siginterrupt"}, withContext<setInterrupting>(signals));
+  table.add({"raise"}, withContext<raiseSignal>(signals));
+  table.add({"kill"}, withContext<signalProcess>(signals));
+  table.add({"killpg"}, withContext<signalGroup>(signals));
+  table.add({"pthread_kill"}, withContext<signalThread>(signals));
 }
 
 }  // namespace pyplex::loader::detail

@@ -5,7 +5,6 @@
 #include <optional>
 
 #include "loader/libc/signal_relay.h"
-#include "loader/libc/timers.h"
 
 namespace pyplex::loader::detail {
 
@@ -25,6 +24,7 @@ class SignalTable {
   /// Whether the signal is ignored only in this record. A signal handler may call it.
   bool ignores(int number) const noexcept { return ignored_[number]; }
 
+  bool hasRelay() const noexcept { return relay_ != nullptr; }
   /// Null unless the signal really reaches this namespace.
   const SignalRelay* relayOf(int number) const noexcept;
 
@@ -40,15 +40,14 @@ class SignalTable {
   void forget(AddressRange code) noexcept;
 
  private:
-  std::mutex& mutex_;
+  std::mutex& mutex_;  // the namespace's table mutex, which guards `actions_`
   SignalRelay* const relay_;
   std::optional<struct sigaction> actions_[NSIG];
   std::atomic<bool> ignored_[NSIG] = {};
   bool tookOver_ = false;
-
- public:
-  /// Last, so that its thread ends before the table does.
-  IntervalTimers timers;
 };
+
+/// The signals that loaded code has itself blocked on this thread, without those that the host has.
+sigset_t signalsBlockedByNamespaces() noexcept;
 
 }  // namespace pyplex::loader::detail

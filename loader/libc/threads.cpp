@@ -1,75 +1,36 @@
-// Threads, thread-local storage, keys and pthread_once for loaded code.
+// Thread-local storage, keys and pthread_once for loaded code. pthread_create is in teardown/.
 #include <linux/futex.h>
 #include <sys/syscall.h>
 #include <threads.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <climits>
 
-#include "loader/libc/overrides.h"
-#include "loader/namespace_state.h"
+#include "loader/libc/process_state.h"
 #include "loader/tls/keys.h"
 #include "loader/tls/unwind_guard.h"
 
 namespace pyplex::loader::detail {
 namespace {
 
-// Not noexcept: pthread_exit may unwind through it.
-void* runThread(void* context) {
-  auto& thread = *static_cast<StartedThread*>(context);
-  try {
-    currentThread().started = &thread;
-  } catch (const std::bad_alloc&) {
-    thread.space->teardown.pin("the end of a thread cannot be seen");
-  }
-  if (setjmp(thread.exitPoint) != 0) return nullptr;
-  return thread.routine(thread.argument);
-}
-
-// CPython parks a daemon thread here for good once it has finalised, which would keep the memory.
-// So a release ends such a thread, with none of its code run. A guest has no signal to wait for.
-int pauseThread(NamespaceState& space) {
-  ThreadState* state = pyplexThread.state;
-  if (!state || !state->started || state->started->space != &space ||
-      !space.signals.signalsAreVirtual()) {
-    return pause();
-  }
-  while (!space.isReleasing()) {
-    if (usleep(20'000) != 0) return -1;
-  }
-  state->destructors.clear();
-  state->keyValues.clear();
-  longjmp(state->started->exitPoint, 1);
-}
-
-int createThread(NamespaceState& space, pthread_t* result, const pthread_attr_t* attributes,
-                 void* (*routine)(void*), void* argument) noexcept try {
-  StartedThread& thread = space.teardown.addThread({&space, routine, argument});
-  const int error = pthread_create(result, attributes, runThread, &thread);
-  if (error != 0) space.endThread(thread);
-  return error;
-} catch (const std::bad_alloc&) {
-  return EAGAIN;
-}
-
-int atThreadExit(NamespaceState& space, void (*function)(void*), void* argument,
+int atThreadExit(ProcessState& process, void (*function)(void*), void* argument,
                  void* library) noexcept try {
-  LoadedObject* owner = space.index.findByAddress(library);
+  LoadedObject* owner = process.links.index.findByAddress(library);
+  std::atomic<std::size_t>* pending = owner ? &owner->pendingDestructors : nullptr;
   auto& destructors = currentThread().destructors;
   // A thread that outlives many namespaces would otherwise keep those of them all.
   if (destructors.size() == destructors.capacity()) {
-    std::erase_if(destructors, [](const auto& each) { return each.space->exitGate.isClosed(); });
+    std::erase_if(destructors, [](const auto& each) { return each.gate->isClosed(); });
   }
-  destructors.push_back({function, argument, &space, owner});
-  if (owner) owner->pendingDestructors.fetch_add(1, std::memory_order_relaxed);
+  destructors.push_back({function, argument, &process.gate, pending});
+  if (pending) pending->fetch_add(1, std::memory_order_relaxed);
   return 0;
 } catch (const std::bad_alloc&) {
   return -1;
 }
 
-int createC11Key(NamespaceState& space, tss_t* key, tss_dtor_t destructor) noexcept {
-  return createKey(space, key, destructor) == 0 ? thrd_success : thrd_error;
+int createC11Key(DestructorGate& gate, tss_t* key, tss_dtor_t destructor) noexcept {
+  return createKey(gate, key, destructor) == 0 ? thrd_success : thrd_error;
 }
 
 int setC11KeyValue(tss_t key, void* value) noexcept {
@@ -107,26 +68,16 @@ int runOnce(pthread_once_t* control, void (*function)()) {
 
 }  // namespace
 
-OverrideTable threadOverrides() {
-  return {
-      plain("__tls_get_addr", pyplexTlsGetAddr),
-      withCaller<createThread>("pthread_create"),
-      withCaller<pauseThread>("pause"),
-      withCaller<atThreadExit>("__cxa_thread_atexit_impl"),
-      withCaller<createKey>("pthread_key_create"),
-      withCaller<createKey>("__pthread_key_create"),
-      plain("pthread_key_delete", deleteKey),
-      plain("pthread_getspecific", getKeyValue),
-      plain("__pthread_getspecific", getKeyValue),
-      plain("pthread_setspecific", setKeyValue),
-      plain("__pthread_setspecific", setKeyValue),
-      withCaller<createC11Key>("tss_create"),
-      plain("tss_delete", deleteKey),
-      plain("tss_get", getKeyValue),
-      plain("tss_set", setC11KeyValue),
-      plain("pthread_once", runOnce),
-      plain("__pthread_once", runOnce),
-  };
+void addThreadOverrides(OverrideTable& table, ProcessState& process) {
+  table.add({"__tls_get_addr"}, plain(pyplexTlsGetAddr));
+  table.add({"__cxa_thread_atexit_impl"}, withContext<atThreadExit>(process));
+  table.add({"pthread_key_create", "__pthread_key_create"}, withContext<createKey>(process.gate));
+  table.add({"pthread_key_delete", "tss_delete"}, plain(deleteKey));
+  table.add({"pthread_getspecific", "__pthread_getspecific", "tss_get"}, plain(getKeyValue));
+  table.add({"pthread_setspecific", "__pthread_setspecific"}, plain(setKeyValue));
+  table.add({"tss_create"}, withContext<createC11Key>(process.gate));
+  table.add({"tss_set"}, plain(setC11KeyValue));
+  table.add({"pthread_once", "__pthread_once"}, plain(runOnce));
 }
 
 }  // namespace pyplex::loader::detail

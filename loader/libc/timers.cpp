@@ -4,11 +4,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <optional>
 
-#include "loader/libc/overrides.h"
-#include "loader/namespace_state.h"
+#include "loader/libc/process_state.h"
 
 namespace pyplex::loader::detail {
 namespace {
@@ -43,42 +40,41 @@ microseconds readClock(int which) {
   return durationOf(usage.ru_utime) + durationOf(which == ITIMER_PROF ? usage.ru_stime : timeval{});
 }
 
-int exchangeTimer(NamespaceState& space, int which, const itimerval* value, itimerval* previous) {
-  const auto deliver = [&space](int number) {
+int exchangeTimer(ProcessState& process, int which, const itimerval* value, itimerval* previous) {
+  const auto deliver = [&process](int number) {
     bool handled = false;
-    space.exitGate.run([&] { handled = space.signals.deliver(number); });
+    process.gate.run([&] { handled = process.signals.deliver(number); });
     return handled;
   };
-  const int error = space.signals.timers.exchange(which, value, previous, deliver);
-  if (error != 0) errno = error;
-  return error == 0 ? 0 : -1;
+  return resultOf(process.timers.exchange(which, value, previous, deliver));
 }
 
-int setTimer(NamespaceState& space, int which, const itimerval* value, itimerval* previous) {
-  if (!space.signals.signalsAreVirtual()) return setitimer(__itimer_which(which), value, previous);
+int setTimer(ProcessState& process, int which, const itimerval* value, itimerval* previous) {
+  if (!process.signals.signalsAreVirtual())
+    return setitimer(__itimer_which(which), value, previous);
   const itimerval off{};
-  return exchangeTimer(space, which, value ? value : &off, previous);
+  return exchangeTimer(process, which, value ? value : &off, previous);
 }
 
-int getTimer(NamespaceState& space, int which, itimerval* current) {
-  if (!space.signals.signalsAreVirtual()) return getitimer(__itimer_which(which), current);
-  return exchangeTimer(space, which, nullptr, current);
+int getTimer(ProcessState& process, int which, itimerval* current) {
+  if (!process.signals.signalsAreVirtual()) return getitimer(__itimer_which(which), current);
+  return exchangeTimer(process, which, nullptr, current);
 }
 
-unsigned setAlarm(NamespaceState& space, unsigned delay) {
-  if (!space.signals.signalsAreVirtual()) return alarm(delay);
+unsigned setAlarm(ProcessState& process, unsigned delay) {
+  if (!process.signals.signalsAreVirtual()) return alarm(delay);
   const itimerval value{{}, {delay, 0}};
   itimerval previous{};
-  exchangeTimer(space, ITIMER_REAL, &value, &previous);
+  exchangeTimer(process, ITIMER_REAL, &value, &previous);
   // The kernel's rounding: to the nearest second, but never down to "no alarm".
   const auto [whole, part] = previous.it_value;
   return static_cast<unsigned>(whole + (part >= 500000 || (whole == 0 && part > 0)));
 }
 
-useconds_t setFineAlarm(NamespaceState& space, useconds_t delay, useconds_t interval) {
+useconds_t setFineAlarm(ProcessState& process, useconds_t delay, useconds_t interval) {
   const itimerval value{{0, interval}, {0, delay}};
   itimerval previous{};
-  if (setTimer(space, ITIMER_REAL, &value, &previous) != 0) return static_cast<useconds_t>(-1);
+  if (setTimer(process, ITIMER_REAL, &value, &previous) != 0) return static_cast<useconds_t>(-1);
   return static_cast<useconds_t>(durationOf(previous.it_value).count());
 }
 
@@ -154,13 +150,11 @@ void IntervalTimers::stop() noexcept {
   if (thread.joinable()) thread.join();
 }
 
-OverrideTable timerOverrides() {
-  return {
-      withCaller<setAlarm>("alarm"),
-      withCaller<setFineAlarm>("ualarm"),
-      withCaller<setTimer>("setitimer"),
-      withCaller<getTimer>("getitimer"),
-  };
+void addTimerOverrides(OverrideTable& table, ProcessState& process) {
+  table.add({"alarm"}, withContext<setAlarm>(process));
+  table.add({"ualarm"}, withContext<setFineAlarm>(process));
+  table.add({"setitimer"}, withContext<setTimer>(process));
+  table.add({"getitimer"}, withContext<getTimer>(process));
 }
 
 }  // namespace pyplex::loader::detail

@@ -1,14 +1,16 @@
 // How a namespace's own libgcc finds unwind tables. Some builds of it ask _dl_find_object, others
 // dl_iterate_phdr. Neither takes a process-wide lock here, so namespaces throw in parallel.
+#include <dlfcn.h>
 #include <unistd.h>
 #include <unwind.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 
-#include "loader/libc/dl.h"
 #include "loader/libc/overrides.h"
-#include "loader/namespace_state.h"
+#include "loader/link/linker.h"
+#include "loader/link/symbol_lookup.h"
 
 namespace pyplex::loader::detail {
 namespace {
@@ -31,8 +33,8 @@ FindObject glibcFindObject = nullptr;
   if (!glibcFindObject) dlerror();
 }
 
-int findObject(NamespaceState& space, void* address, FoundObject* result) noexcept {
-  LoadedObject* object = space.index.findByAddress(address);
+int findObject(LinkMap& links, void* address, FoundObject* result) noexcept {
+  LoadedObject* object = links.index.findByAddress(address);
   if (!object) return glibcFindObject ? glibcFindObject(address, result) : -1;
   const Image& image = object->image;
   *result = {0, image.extent.start, image.extent.end, &object->publicEntry,
@@ -40,9 +42,8 @@ int findObject(NamespaceState& space, void* address, FoundObject* result) noexce
   return 0;
 }
 
-int iterateObjects(NamespaceState& space, int (*callback)(dl_phdr_info*, std::size_t, void*),
-                   void* data) {
-  return space.index.iterate(callback, data);
+int iterateObjects(LinkMap& links, int (*callback)(dl_phdr_info*, std::size_t, void*), void* data) {
+  return links.index.iterate(callback, data);
 }
 
 struct Walk {
@@ -62,24 +63,25 @@ _Unwind_Reason_Code recordFrame(_Unwind_Context* context, void* data) {
 }
 
 // glibc's backtrace uses the host's libgcc, which would stop at the first private frame.
-int captureBacktrace(NamespaceState& space, void** frames, int capacity) noexcept try {
+int captureBacktrace(LinkMap& links, void** frames, int capacity) noexcept try {
   if (capacity <= 0) return 0;
-  const Library unwinder = NamespaceState::libraryFor(
-      *space.open("libgcc_s.so.1", RTLD_NOW | RTLD_NODELETE, space.program()));
-  Walk walk = {unwinder.symbol<decltype(_Unwind_GetIP)>("_Unwind_GetIP"),
+  LoadedObject& libgcc = *openLibrary(links.program(), "libgcc_s.so.1", RTLD_NOW | RTLD_NODELETE);
+  Walk walk = {reinterpret_cast<decltype(&_Unwind_GetIP)>(findSymbolIn(libgcc, "_Unwind_GetIP")),
                {frames, static_cast<std::size_t>(capacity)}};
-  unwinder.symbol<decltype(_Unwind_Backtrace)>("_Unwind_Backtrace")(recordFrame, &walk);
+  void* unwind = findSymbolIn(libgcc, "_Unwind_Backtrace");
+  if (!walk.addressOf || !unwind) return 0;
+  reinterpret_cast<decltype(&_Unwind_Backtrace)>(unwind)(recordFrame, &walk);
   return static_cast<int>(walk.count);
 } catch (const std::exception&) {
   return 0;
 }
 
 // In glibc's format, which torch parses.
-std::string describeFrame(NamespaceState& space, void* frame) {
+std::string describeFrame(LinkMap& links, void* frame) {
   const auto address = reinterpret_cast<std::uintptr_t>(frame);
   const std::string tail = concat("[", hexadecimal(address), "]");
   Dl_info info;
-  if (!describeAddress(space, frame, &info)) return tail;
+  if (!links.index.describe(frame, &info, nullptr, 0)) return tail;
   const auto base =
       reinterpret_cast<std::uintptr_t>(info.dli_sname ? info.dli_saddr : info.dli_fbase);
   return concat(info.dli_fname, "(", info.dli_sname ? info.dli_sname : "", "+",
@@ -87,9 +89,9 @@ std::string describeFrame(NamespaceState& space, void* frame) {
 }
 
 // One block from malloc holds the pointers and the text.
-char** describeFrames(NamespaceState& space, void* const* frames, int count) noexcept try {
+char** describeFrames(LinkMap& links, void* const* frames, int count) noexcept try {
   std::string text;
-  for (int i = 0; i < count; ++i) text += describeFrame(space, frames[i]) + '\0';
+  for (int i = 0; i < count; ++i) text += describeFrame(links, frames[i]) + '\0';
   const std::size_t pointers = std::max(count, 0) * sizeof(char*);
   auto* lines = static_cast<char**>(std::malloc(pointers + text.size() + 1));
   if (!lines) return nullptr;
@@ -101,22 +103,20 @@ char** describeFrames(NamespaceState& space, void* const* frames, int count) noe
   return nullptr;
 }
 
-void printFrames(NamespaceState& space, void* const* frames, int count, int file) noexcept try {
-  for (int i = 0; i < count; ++i) dprintf(file, "%s\n", describeFrame(space, frames[i]).c_str());
+void printFrames(LinkMap& links, void* const* frames, int count, int file) noexcept try {
+  for (int i = 0; i < count; ++i) dprintf(file, "%s\n", describeFrame(links, frames[i]).c_str());
 } catch (const std::bad_alloc&) {
   // The function has no way to report a failure.
 }
 
 }  // namespace
 
-OverrideTable unwindingOverrides() {
-  return {
-      withCaller<findObject>("_dl_find_object"),
-      withCaller<iterateObjects>("dl_iterate_phdr"),
-      withCaller<captureBacktrace>("backtrace"),
-      withCaller<describeFrames>("backtrace_symbols"),
-      withCaller<printFrames>("backtrace_symbols_fd"),
-  };
+void addUnwindingOverrides(OverrideTable& table, LinkMap& links) {
+  table.add({"_dl_find_object"}, withContext<findObject>(links));
+  table.add({"dl_iterate_phdr"}, withContext<iterateObjects>(links));
+  table.add({"backtrace"}, withContext<captureBacktrace>(links));
+  table.add({"backtrace_symbols"}, withContext<describeFrames>(links));
+  table.add({"backtrace_symbols_fd"}, withContext<printFrames>(links));
 }
 
 }  // namespace pyplex::loader::detail

@@ -88,6 +88,15 @@ struct Interposers {
     }
   }
 
+  // The address of the first definition among them.
+  std::optional<std::uintptr_t> find(const SymbolQuery& query) const {
+    for (const auto& each : libraries) {
+      if (const Elf64_Sym* symbol = each->dynamic.symbols.find(query))
+        return each->addressOf(*symbol);
+    }
+    return std::nullopt;
+  }
+
   std::vector<std::unique_ptr<HostLibrary>> libraries;
 };
 
@@ -159,11 +168,7 @@ const HostLibrary& HostLibrary::adopt(void* handle) {
 std::uintptr_t HostLibrary::bind(const Elf64_Sym& symbol) const {
   if (isGlibc) {
     const SymbolQuery query = dynamic.symbols.queryFor(&symbol - dynamic.symbols.symbols.data());
-    for (const auto& library : immortal<Interposers>().libraries) {
-      if (const Elf64_Sym* first = library->dynamic.symbols.find(query)) {
-        return library->addressOf(*first);
-      }
-    }
+    if (const auto interposed = immortal<Interposers>().find(query)) return *interposed;
   }
   return addressOf(symbol);
 }
@@ -178,13 +183,7 @@ std::uintptr_t findSanitizerSymbol(const char* name) {
   constexpr const char* kNames[] = {"__[altm]san_*", "__ubsan_*", "__hwasan_*", "__sanitizer_*",
                                     "__sancov_*"};
   if (!matchesAny(name, kNames)) return 0;
-  const SymbolQuery query(name, nullptr, SymbolQuery::Purpose::Dlsym);
-  for (const auto& library : immortal<Interposers>().libraries) {
-    if (const Elf64_Sym* symbol = library->dynamic.symbols.find(query)) {
-      return library->addressOf(*symbol);
-    }
-  }
-  return 0;
+  return immortal<Interposers>().find({name, nullptr, SymbolQuery::Purpose::Dlsym}).value_or(0);
 }
 
 }  // namespace pyplex::loader::detail

@@ -4,10 +4,8 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
 
 #include "loader/link/relocation.h"
-#include "loader/namespace_state.h"
 
 namespace pyplex::loader::detail {
 namespace {
@@ -35,31 +33,31 @@ std::string join(const Folders& folders) {
 
 }  // namespace
 
-LoadTransaction::LoadTransaction(NamespaceState& space, int mode)
-    : space_(space), mode_(mode), firstNew_(space.objects.size()) {}
+LoadTransaction::LoadTransaction(LinkMap& links, int mode)
+    : links_(links), mode_(mode), firstNew_(links.objects.size()) {}
 
 LoadTransaction::~LoadTransaction() {
-  if (linked_ || space_.objects.size() == firstNew_) return;
-  std::erase_if(space_.uniqueSymbols,
+  if (linked_ || links_.objects.size() == firstNew_) return;
+  std::erase_if(links_.uniqueSymbols,
                 [&](const auto& entry) { return isNew(entry.second.object); });
-  while (space_.objects.size() > firstNew_) space_.objects.pop_back();
+  while (links_.objects.size() > firstNew_) links_.objects.pop_back();
 }
 
 bool LoadTransaction::isNew(const LoadedObject* object) const {
-  return std::any_of(space_.objects.begin() + firstNew_, space_.objects.end(),
+  return std::any_of(links_.objects.begin() + firstNew_, links_.objects.end(),
                      [&](const auto& each) { return each.get() == object; });
 }
 
 LoadedObject* LoadTransaction::findRoot(const std::string& name, const LoadedObject& caller) {
   // The caller's paths serve this one search; what it finds inherits only the program's.
-  return find({name, caller.searchRules, space_.program()});
+  return find({name, caller.searchRules, links_.program()});
 }
 
 LoadedObject* LoadTransaction::find(const Request& request) try {
   const std::string& name = request.name;
   const bool isPath = name.find('/') != name.npos;
   const std::string wanted = isPath ? request.rules.expand(name) : name;
-  for (const auto& object : space_.objects) {
+  for (const auto& object : links_.objects) {
     if (object->hasName(wanted)) return object.get();
   }
 
@@ -79,14 +77,14 @@ LoadedObject* LoadTransaction::find(const Request& request) try {
 
 LoadedObject* LoadTransaction::search(const Request& request) {
   const char* name = request.name.c_str();
-  const std::string reason = sharingReason(name, space_.options.sharedLibraries);
+  const std::string reason = sharingReason(name, links_.sharedLibraryPatterns);
   if (belongsToGlibc(name)) return shareByName(name, reason);
 
-  trace(space_.id, "searching for ", name);
+  trace(links_.id, "searching for ", name);
   LoadedObject* found = nullptr;
   std::optional<LoadError> wrongArchitecture;
   const auto accept = [&](const std::string& path, const char* source) {
-    trace(space_.id, "  trying ", path, " (", source, ")");
+    trace(links_.id, "  trying ", path, " (", source, ")");
     try {
       const base::FileDescriptor file = base::FileDescriptor::openForReading(path.c_str());
       if (!file && meansAbsent(errno)) return false;
@@ -101,15 +99,13 @@ LoadedObject* LoadTransaction::search(const Request& request) {
       throw cannotLoad(path, request.parent.path, error.what());
     }
   };
-  if (searchLibrary(request.name, request.rules, space_.libraryPath, accept)) return found;
+  if (searchLibrary(request.name, request.rules, links_.libraryPath, accept)) return found;
   if (wrongArchitecture) throw LoadError(*wrongArchitecture);
   // The host may have found it along a path of its own.
-  if (const HostLibrary* library = reason.empty() ? nullptr : HostLibrary::findLoaded(name)) {
-    return share(*library, reason);
-  }
+  if (LoadedObject* shared = shareIfLoaded(name, reason)) return shared;
   // Python packages look for glibc's words to tell a missing library from a broken one.
   throwFileError(concat("cannot open shared object file: No such file or directory (looked in ",
-                        join(searchedFolders(request.rules, space_.libraryPath)),
+                        join(searchedFolders(request.rules, links_.libraryPath)),
                         " and the ld.so cache)"));
 }
 
@@ -117,7 +113,7 @@ LoadedObject* LoadTransaction::adoptFile(const Request& request, const std::stri
                                          const base::FileDescriptor& file) {
   const struct stat status = regularFileStatus(file);
   const std::pair identity(status.st_dev, status.st_ino);
-  for (const auto& object : space_.objects) {
+  for (const auto& object : links_.objects) {
     if (object->fileIdentity == identity) return object.get();
   }
 
@@ -125,35 +121,37 @@ LoadedObject* LoadTransaction::adoptFile(const Request& request, const std::stri
   // The soname decides, since conda's libgomp.so.1, say, is a link to LLVM's libomp.so.
   const std::string soname =
       image->dynamic.soname ? image->dynamic.soname : path.substr(path.rfind('/') + 1);
-  const std::string reason = sharingReason(soname.c_str(), space_.options.sharedLibraries);
+  const std::string reason = sharingReason(soname.c_str(), links_.sharedLibraryPatterns);
   if (!reason.empty()) {
     image.reset();
-    const HostLibrary* loaded = HostLibrary::findLoaded(soname.c_str());
-    if (loaded) return share(*loaded, reason);
+    if (LoadedObject* shared = shareIfLoaded(soname.c_str(), reason)) return shared;
     return shareByName((belongsToGlibc(soname.c_str()) ? soname : path).c_str(), reason);
   }
   if (mode_ & RTLD_NOLOAD) return nullptr;
 
-  auto object = std::make_unique<LoadedObject>(space_, path, std::move(image));
+  auto object = std::make_unique<LoadedObject>(links_, path, std::move(image));
   object->fileIdentity = identity;
   object->neededBy = request.parent.path;
   object->searchRules = SearchRules(path, object->image.dynamic, request.parent.searchRules);
-  trace(space_.id, "mapped ", path, " at ", hexadecimal(object->image.bias));
-  return space_.objects.emplace_back(std::move(object)).get();
+  trace(links_.id, "mapped ", path, " at ", hexadecimal(object->image.bias));
+  return links_.objects.emplace_back(std::move(object)).get();
 }
 
 LoadedObject* LoadTransaction::shareByName(const char* name, const std::string& reason) {
-  const HostLibrary* library =
-      mode_ & RTLD_NOLOAD ? HostLibrary::findLoaded(name) : &HostLibrary::open(name);
+  return mode_ & RTLD_NOLOAD ? shareIfLoaded(name, reason) : share(HostLibrary::open(name), reason);
+}
+
+LoadedObject* LoadTransaction::shareIfLoaded(const char* name, const std::string& reason) {
+  const HostLibrary* library = reason.empty() ? nullptr : HostLibrary::findLoaded(name);
   return library ? share(*library, reason) : nullptr;
 }
 
 LoadedObject* LoadTransaction::share(const HostLibrary& library, const std::string& reason) {
-  for (const auto& object : space_.objects) {
+  for (const auto& object : links_.objects) {
     if (object->host == &library) return object.get();
   }
-  trace(space_.id, "sharing ", library.path, ": ", reason);
-  return space_.objects.emplace_back(std::make_unique<LoadedObject>(space_, library, reason)).get();
+  trace(links_.id, "sharing ", library.path, ": ", reason);
+  return links_.objects.emplace_back(std::make_unique<LoadedObject>(links_, library, reason)).get();
 }
 
 void LoadTransaction::findDependencies(LoadedObject& object) {
@@ -163,10 +161,8 @@ void LoadTransaction::findDependencies(LoadedObject& object) {
       continue;
     }
     // A process-wide library may use the host's libstdc++, which the namespace must not see.
-    const std::string reason = sharingReason(name, space_.options.sharedLibraries);
-    if (const HostLibrary* library = reason.empty() ? nullptr : HostLibrary::findLoaded(name)) {
-      object.dependencies.push_back(share(*library, reason));
-    }
+    const std::string reason = sharingReason(name, links_.sharedLibraryPatterns);
+    if (LoadedObject* shared = shareIfLoaded(name, reason)) object.dependencies.push_back(shared);
   }
 }
 
@@ -186,18 +182,18 @@ void LoadTransaction::relocate(LoadedObject& root) {
 
 void LoadTransaction::link(LoadedObject& root) {
   // The list grows as we walk it, which makes the walk breadth first.
-  for (std::size_t i = firstNew_; i < space_.objects.size(); ++i) {
-    LoadedObject& object = *space_.objects[i];
+  for (std::size_t i = firstNew_; i < links_.objects.size(); ++i) {
+    LoadedObject& object = *links_.objects[i];
     object.scopeRoot = &root;
     object.deepBind = mode_ & RTLD_DEEPBIND;
     withFileContext(object, [&] { findDependencies(object); });
   }
   // What follows the load must not fail, so it gets its memory now.
   root.dependenciesFirst();
-  space_.globalScope.reserve(space_.objects.size());
-  if (space_.objects.size() > firstNew_) {
+  links_.globalScope.reserve(links_.objects.size());
+  if (links_.objects.size() > firstNew_) {
     relocate(root);
-    space_.publish();
+    links_.publish();
   }
   linked_ = true;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "loader/link/loaded_object.h"
+#include "loader/link/link_map.h"
 
 namespace pyplex::loader::detail {
 
@@ -10,7 +10,7 @@ namespace pyplex::loader::detail {
 class LoadTransaction {
  public:
   /// `mode` holds dlopen's flags.
-  LoadTransaction(NamespaceState& space, int mode);
+  LoadTransaction(LinkMap& links, int mode);
   LoadTransaction(const LoadTransaction&) = delete;
   ~LoadTransaction();
 
@@ -32,13 +32,15 @@ class LoadTransaction {
   LoadedObject* search(const Request& request);
   LoadedObject* adoptFile(const Request& request, const std::string& path,
                           const base::FileDescriptor& file);
+  // These give the namespace a view of a process-wide library. `reason` is from sharingReason.
+  LoadedObject* shareIfLoaded(const char* name, const std::string& reason);
   LoadedObject* shareByName(const char* name, const std::string& reason);
   LoadedObject* share(const HostLibrary& library, const std::string& reason);
   void findDependencies(LoadedObject& object);
   void relocate(LoadedObject& root);
   bool isNew(const LoadedObject* object) const;
 
-  NamespaceState& space_;
+  LinkMap& links_;
   const int mode_;
   const std::size_t firstNew_;
   bool linked_ = false;

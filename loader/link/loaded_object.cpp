@@ -1,21 +1,9 @@
 #include "loader/link/loaded_object.h"
 
-#include <algorithm>
 #include <unordered_set>
-
-#include "loader/namespace_state.h"
 
 namespace pyplex::loader::detail {
 namespace {
-
-int argumentCount = 0;
-char** arguments = nullptr;
-
-// glibc passes these to every constructor, and some runtimes (Rust's, Go's) rely on that.
-[[gnu::constructor]] void rememberArguments(int count, char** values) {
-  argumentCount = count;
-  arguments = values;
-}
 
 void addInPostorder(LoadedObject* object, std::unordered_set<LoadedObject*>& seen,
                     ObjectList& order) {
@@ -24,30 +12,17 @@ void addInPostorder(LoadedObject* object, std::unordered_set<LoadedObject*>& see
   order.push_back(object);
 }
 
-// Old toolchains end their tables with 0 or -1.
-bool isFunction(std::uintptr_t entry) { return entry != 0 && entry != UINTPTR_MAX; }
-
-// An exception cannot pass from a namespace's C++ runtime into ours, so these are noexcept.
-void callConstructor(std::uintptr_t function, char** environment) noexcept {
-  if (!isFunction(function)) return;
-  reinterpret_cast<void (*)(int, char**, char**)>(function)(argumentCount, arguments, environment);
-}
-
-void callDestructor(std::uintptr_t function) noexcept {
-  if (isFunction(function)) reinterpret_cast<void (*)()>(function)();
-}
-
 }  // namespace
 
-LoadedObject::LoadedObject(NamespaceState& owner, std::string file,
+LoadedObject::LoadedObject(LinkMap& owner, std::string file,
                            std::unique_ptr<MappedImage> privateCopy)
-    : space(owner), path(std::move(file)), mapped(std::move(privateCopy)), image(*mapped) {
+    : links(owner), path(std::move(file)), mapped(std::move(privateCopy)), image(*mapped) {
   noDelete = image.dynamic.noDelete;
   fillPublicEntry();
 }
 
-LoadedObject::LoadedObject(NamespaceState& owner, const HostLibrary& library, std::string reason)
-    : space(owner),
+LoadedObject::LoadedObject(LinkMap& owner, const HostLibrary& library, std::string reason)
+    : links(owner),
       path(library.path),
       host(&library),
       image(library),
@@ -91,27 +66,7 @@ const ObjectList& LoadedObject::dependenciesFirst() {
 }
 
 void LoadedObject::use(LoadedObject& other) {
-  if (&other == this || other.noDelete) return;
-  if (std::find(used.begin(), used.end(), &other) == used.end()) used.push_back(&other);
-}
-
-void LoadedObject::runConstructors() {
-  if (std::exchange(constructed_, true)) return;
-  if (host) return space.announceSharedLibrary(*this);
-  constructionRank = ++space.constructedCount;
-  trace(space.id, "initialising ", path);
-  if (image.dynamic.init)
-    callConstructor(image.bias + image.dynamic.init, space.environment.entries);
-  for (std::uintptr_t function : image.dynamic.initArray) {
-    callConstructor(function, space.environment.entries);
-  }
-}
-
-void LoadedObject::runDestructors() {
-  if (std::exchange(constructionRank, 0) == 0) return;
-  trace(space.id, "finalising ", path);
-  std::for_each(image.dynamic.finiArray.rbegin(), image.dynamic.finiArray.rend(), callDestructor);
-  if (image.dynamic.fini) callDestructor(image.bias + image.dynamic.fini);
+  if (&other != this && !other.noDelete && !contains(used, &other)) used.push_back(&other);
 }
 
 }  // namespace pyplex::loader::detail

@@ -2,6 +2,7 @@
 
 #include <link.h>
 
+#include <algorithm>
 #include <atomic>
 #include <map>
 
@@ -11,12 +12,14 @@
 
 namespace pyplex::loader::detail {
 
+class LinkMap;
 class LoadedObject;
-class NamespaceState;
-struct Override;
 
 using ObjectList = std::vector<LoadedObject*>;
-using OverrideThunks = std::map<const Override*, Thunk>;
+
+inline bool contains(const ObjectList& list, const LoadedObject* object) {
+  return std::find(list.begin(), list.end(), object) != list.end();
+}
 
 /// A call to a function that nothing defined when its library was loaded lazily.
 struct LazyCall {
@@ -30,8 +33,8 @@ struct LazyCall {
 /// The namespace's load lock guards whatever changes after the load.
 class LoadedObject {
  public:
-  LoadedObject(NamespaceState& owner, std::string file, std::unique_ptr<MappedImage> privateCopy);
-  LoadedObject(NamespaceState& owner, const HostLibrary& library, std::string reason);
+  LoadedObject(LinkMap& owner, std::string file, std::unique_ptr<MappedImage> privateCopy);
+  LoadedObject(LinkMap& owner, const HostLibrary& library, std::string reason);
 
   const SymbolTable& symbols() const { return image.dynamic.symbols; }
   bool hasName(std::string_view name) const;
@@ -48,11 +51,7 @@ class LoadedObject {
   /// Keeps `other` loaded for as long as this is.
   void use(LoadedObject& other);
 
-  /// Each does its work at most once.
-  void runConstructors();
-  void runDestructors();
-
-  NamespaceState& space;
+  LinkMap& links;
   const std::string path;
   /// Exactly one of these two is set.
   const std::unique_ptr<MappedImage> mapped;
@@ -79,12 +78,14 @@ class LoadedObject {
   bool noDelete = false;
   /// How many thread_local destructors in it have yet to run.
   std::atomic<std::size_t> pendingDestructors{0};
-  /// Its place in the order of construction. Zero before that, and again once destroyed.
+  bool constructed = false;
+  /// Its place in the order of construction, while its destructors are yet to run. Otherwise zero.
   std::size_t constructionRank = 0;
 
   /// Whether it calls functions of glibc that free what it has allocated. Unset until that matters.
   std::optional<bool> givesBlocksToGlibc;
-  OverrideThunks overrideThunks;
+  /// The thunks that tell an override which library is calling, by override.
+  std::map<const void*, Thunk> overrideThunks;
   std::vector<std::unique_ptr<LazyCall>> lazyCalls;
 
  private:
@@ -92,7 +93,6 @@ class LoadedObject {
 
   ObjectList searchList_;
   ObjectList dependenciesFirst_;
-  bool constructed_ = false;
 };
 
 }  // namespace pyplex::loader::detail

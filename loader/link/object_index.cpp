@@ -37,6 +37,25 @@ LoadedObject* ObjectIndex::findByAddress(const void* pointer) const {
   return found != byAddress_.end() && (*found)->image.extent.contains(address) ? *found : nullptr;
 }
 
+int ObjectIndex::describe(const void* address, Dl_info* info, void** extra,
+                          int request) const noexcept {
+  LoadedObject* object = findByAddress(address);
+  if (!object || object->host) {
+    const int found = dladdr1(address, info, extra, request);
+    if (found && object && request == RTLD_DL_LINKMAP) *extra = object->handle();
+    return found;
+  }
+  const Image& image = object->image;
+  const Elf64_Sym* symbol =
+      object->symbols().findByAddress(reinterpret_cast<std::uintptr_t>(address) - image.bias);
+  *info = {object->path.c_str(), reinterpret_cast<void*>(image.extent.start),
+           symbol ? object->symbols().string(symbol->st_name) : nullptr,
+           symbol ? reinterpret_cast<void*>(image.bias + symbol->st_value) : nullptr};
+  if (request == RTLD_DL_SYMENT) *extra = const_cast<Elf64_Sym*>(symbol);
+  if (request == RTLD_DL_LINKMAP) *extra = object->handle();
+  return 1;
+}
+
 int ObjectIndex::iterate(int (*callback)(dl_phdr_info*, std::size_t, void*), void* data) {
   int result = 0;
   const auto report = [&](const Image& image, const std::string& path) {

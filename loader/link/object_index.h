@@ -1,6 +1,8 @@
 // What unwinders, dladdr and debuggers see of a namespace. They never wait for a load in progress.
 #pragma once
 
+#include <dlfcn.h>
+
 #include "loader/link/debugger.h"
 #include "loader/link/loaded_object.h"
 #include "loader/support/locks.h"
@@ -16,6 +18,9 @@ class ObjectIndex {
   void publish(ObjectList objects);
 
   LoadedObject* findByAddress(const void* address) const;
+
+  /// dladdr1, for the namespace's libraries and the host's.
+  int describe(const void* address, Dl_info* info, void** extra, int request) const noexcept;
 
   /// dl_iterate_phdr. The callback may throw.
   int iterate(int (*callback)(dl_phdr_info*, std::size_t, void*), void* data);

@@ -1,8 +1,7 @@
 #include "loader/link/relocation.h"
 
 #include <cstring>
-
-#include "loader/namespace_state.h"
+#include <map>
 
 namespace pyplex::loader::detail {
 namespace {
@@ -32,7 +31,7 @@ std::uintptr_t bindLazyCall(void* context) noexcept {
   auto& call = *static_cast<LazyCall*>(context);
   if (const std::uintptr_t known = call.target.load(std::memory_order_acquire)) return known;
   LoadedObject& caller = call.caller;
-  const std::lock_guard lock(caller.space.loadLock);
+  const std::lock_guard lock(caller.links.loadLock);
   const Definition definition = lookUpReference(caller, call.symbol, lookupScope(caller));
   if (!definition) fatal(concat(caller.path, ": ", undefinedSymbol(caller, call.symbol)).c_str());
   const std::uintptr_t target = addressFor(caller, definition);
@@ -45,6 +44,15 @@ std::intptr_t staticOffsetOf(const Definition& definition) {
   if (!object->host) return object->image.tls->makeStatic() + symbol->st_value;
   // The place is glibc's for good, even after the stub is gone.
   return StaticBlock::locate(object->path, object->symbols().string(symbol->st_name)).offset();
+}
+
+// The full symbol table is in no segment, so this maps the file again, if it is still the same.
+Mapping mapWholeFile(const LoadedObject& object) {
+  const auto file = base::FileDescriptor::openForReading(object.path.c_str());
+  if (!file) return {};
+  const struct stat status = regularFileStatus(file);
+  if (std::pair(status.st_dev, status.st_ino) != object.fileIdentity) return {};
+  return Mapping::ofFile(file);
 }
 
 }  // namespace
@@ -211,7 +219,7 @@ void Relocator::applyTls(const Elf64_Rela& relocation, Kind kind, const Definiti
 void Relocator::relocateStaticTls() {
   std::map<std::uint64_t, std::intptr_t> separated;
   if (!ownTls_.initialExec.empty() && !ownTls_.dynamic.empty()) {
-    const std::vector<TlsVariable> variables = findSeparableVariables(object_, ownTls_);
+    const auto variables = findSeparableVariables(mapWholeFile(object_).bytes(), ownTls_);
     if (!variables.empty()) separated = object_.image.tls->makeStatic(variables);
   }
   for (const auto& [relocation, kind, definition] : staticTls_) {

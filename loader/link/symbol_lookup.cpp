@@ -1,16 +1,11 @@
 #include "loader/link/symbol_lookup.h"
 
-#include <algorithm>
-
-#include "loader/libc/overrides.h"
-#include "loader/namespace_state.h"
-
 namespace pyplex::loader::detail {
 namespace {
 
 Definition firstUniqueDefinition(const char* name, const Definition& found) {
   const Definition& first =
-      found.object->space.uniqueSymbols.try_emplace(name, found).first->second;
+      found.object->links.uniqueSymbols.try_emplace(name, found).first->second;
   first.object->noDelete = true;
   return first;
 }
@@ -18,7 +13,7 @@ Definition firstUniqueDefinition(const char* name, const Definition& found) {
 }  // namespace
 
 ObjectList lookupScope(LoadedObject& object) {
-  const ObjectList& global = object.space.globalScope;
+  const ObjectList& global = object.links.globalScope;
   const ObjectList& local = object.scopeRoot->searchList();
   ObjectList scope = object.deepBind ? local : global;
   for (LoadedObject* each : object.deepBind ? global : local) {
@@ -58,8 +53,15 @@ std::uintptr_t addressFor(LoadedObject& user, const Definition& definition) {
     return reinterpret_cast<std::uintptr_t>(object->image.tls->address(symbol->st_value));
   }
   if (!object->host) return object->image.addressOf(*symbol);
-  if (object->host->isGlibc) return bindGlibcSymbol(user, *object->host, *symbol);
+  if (object->host->isGlibc) return user.links.hooks.bindGlibc(user, *object->host, *symbol);
   return object->host->bind(*symbol);
+}
+
+void* findSymbolIn(LoadedObject& library, const char* name) {
+  const std::lock_guard lock(library.links.loadLock);
+  const Definition found =
+      lookUp({name, nullptr, SymbolQuery::Purpose::Dlsym}, library.searchList());
+  return found ? reinterpret_cast<void*>(addressFor(library, found)) : nullptr;
 }
 
 void checkVersions(const LoadedObject& object) {

@@ -1,7 +1,5 @@
 #include "loader/support/errors.h"
 
-#include <unistd.h>
-
 #include <cerrno>
 #include <cinttypes>
 #include <cstdio>

@@ -1,6 +1,8 @@
 // How the loader's internals report failure and trace their work.
 #pragma once
 
+#include <unistd.h>
+
 #include <string>
 #include <string_view>
 
@@ -31,6 +33,20 @@ LoadError cannotLoad(std::string_view name, std::string_view neededBy, std::stri
 
 /// For faults that no caller can be told about, as in a TLS access. Ends the process as ld.so does.
 [[noreturn]] void fatal(const char* message) noexcept;
+
+/// For an allocation whose failure would end the process. It gives other threads about two seconds
+/// to free memory, and only then throws std::bad_alloc.
+template <typename Allocate>
+auto retryOnOutOfMemory(Allocate allocate) {
+  for (useconds_t pause = 1000; pause < 2000000; pause *= 2) {
+    try {
+      return allocate();
+    } catch (const std::bad_alloc&) {
+      usleep(pause);
+    }
+  }
+  return allocate();
+}
 
 /// Whether PYPLEX_DEBUG lists "libs".
 bool tracing();

@@ -1,22 +1,16 @@
 // A record of what each namespace maps for itself: allocators inside Python and torch, buffers of
 // BLAS, generated code. To forget a mapping only wastes memory, while to remember one that has gone
 // would unmap someone else's. So a range is always forgotten first, and recorded last.
-#include "loader/teardown/mappings.h"
-
 #include <sys/mman.h>
 
-#include <cerrno>
-#include <map>
-
-#include "loader/libc/overrides.h"
-#include "loader/namespace_state.h"
+#include "loader/teardown/teardown.h"
 
 namespace pyplex::loader::detail {
 namespace {
 
 struct Mapped {
   std::uintptr_t end;
-  const NamespaceState* space;
+  const Teardown* owner;
 };
 
 // By start address, with no overlaps. The process mutex guards it.
@@ -28,16 +22,16 @@ AddressRange pagesAt(const void* address, std::size_t size) {
 }
 
 // Returns the namespace that had all of the range in one piece, or null.
-const NamespaceState* forget(AddressRange range) noexcept {
+const Teardown* forget(AddressRange range) noexcept {
   if (range.end <= range.start) return nullptr;
   Record& record = immortal<Record>();
   const std::lock_guard lock(processMutex());
-  const NamespaceState* owner = nullptr;
+  const Teardown* owner = nullptr;
   auto each = record.upper_bound(range.start);
   if (each != record.begin() && std::prev(each)->second.end > range.start) --each;
   while (each != record.end() && each->first < range.end) {
     const Mapped whole = each->second;
-    if (each->first <= range.start && whole.end >= range.end) owner = whole.space;
+    if (each->first <= range.start && whole.end >= range.end) owner = whole.owner;
     if (each->first < range.start) {
       (each++)->second.end = range.start;
     } else {
@@ -52,18 +46,18 @@ const NamespaceState* forget(AddressRange range) noexcept {
   return owner;
 }
 
-void remember(AddressRange range, const NamespaceState* space) noexcept try {
+void remember(AddressRange range, const Teardown* owner) noexcept try {
   forget(range);
   const std::lock_guard lock(processMutex());
-  if (space) immortal<Record>().emplace(range.start, Mapped{range.end, space});
+  if (owner) immortal<Record>().emplace(range.start, Mapped{range.end, owner});
 } catch (const std::bad_alloc&) {
   return;
 }
 
-void* map(NamespaceState& space, void* address, std::size_t size, int protection, int flags,
-          int file, off_t offset) noexcept {
+void* map(Teardown& caller, void* address, std::size_t size, int protection, int flags, int file,
+          off_t offset) noexcept {
   // What goes over someone else's mapping becomes theirs.
-  const NamespaceState* owner = flags & MAP_FIXED ? forget(pagesAt(address, size)) : &space;
+  const Teardown* owner = flags & MAP_FIXED ? forget(pagesAt(address, size)) : &caller;
   void* result = mmap(address, size, protection, flags, file, offset);
   if (result != MAP_FAILED) remember(pagesAt(result, size), owner);
   return result;
@@ -76,7 +70,7 @@ int unmap(void* address, std::size_t size) noexcept {
 
 void* remap(void* address, std::size_t oldSize, std::size_t size, int flags,
             void* target) noexcept {
-  const NamespaceState* owner = forget(pagesAt(address, oldSize));
+  const Teardown* owner = forget(pagesAt(address, oldSize));
   if (!(flags & MREMAP_FIXED)) {
     target = nullptr;
   } else if (!forget(pagesAt(target, size))) {
@@ -87,21 +81,16 @@ void* remap(void* address, std::size_t oldSize, std::size_t size, int flags,
   return result;
 }
 
-Override ifReleasable(Override entry) {
-  entry.applies = hasPrivateHeap;
-  return entry;
-}
-
 }  // namespace
 
-void unmapLeftovers(const NamespaceState& space) noexcept {
+void Teardown::unmapLeftovers() noexcept {
   Record& record = immortal<Record>();
   Record leftovers;
   {
     const std::lock_guard lock(processMutex());
     for (auto each = record.begin(); each != record.end();) {
       const auto current = each++;
-      if (current->second.space == &space) leftovers.insert(record.extract(current));
+      if (current->second.owner == this) leftovers.insert(record.extract(current));
     }
   }
   for (const auto& [start, mapped] : leftovers) {
@@ -109,14 +98,11 @@ void unmapLeftovers(const NamespaceState& space) noexcept {
   }
 }
 
-OverrideTable mappingOverrides() {
+void Teardown::addMappingOverrides(OverrideTable& table) {
   immortal<Record>();  // made now, where a failure can be reported
-  return {
-      ifReleasable(withCaller<map>("mmap")),
-      ifReleasable(withCaller<map>("mmap64")),
-      ifReleasable(plain("munmap", unmap)),
-      ifReleasable(plain("mremap", remap)),
-  };
+  table.add({"mmap", "mmap64"}, withContext<map>(*this));
+  table.add({"munmap"}, plain(unmap));
+  table.add({"mremap"}, plain(remap));
 }
 
 }  // namespace pyplex::loader::detail

@@ -1,65 +1,97 @@
-// What stands between a namespace and the release of its memory: the threads that it has started,
-// and anything outside it that may still point into it.
+// Ending a namespace, and giving its memory back.
+//
+// A process ends simply: exit() runs the destructors, and the kernel then stops every thread and
+// takes every page at once. A namespace ends inside a process that goes on, so these are two steps.
+// finalize() is the first, and runs what exit() would. release() is the second, and works alone
+// too. It runs no destructor, since whatever one would free goes with the private heap.
+//
+// Unmapping is safe only if nothing can run the namespace's code or reach its memory afterwards:
+//
+// - Threads that it has started run its code. They cannot be killed, so we list them (threads.cpp),
+//   ask thread pools to stop, and leave the unmapping to whichever thread ends last.
+// - Host threads that have called it hold its thread-local destructors, and run them whenever they
+//   end. Each passes through the namespace's DestructorGate, which we close first.
+// - glibc, the kernel or a GPU driver may hold a pointer into it, which we cannot take back. So a
+//   call that hands one over pins the namespace (retention.cpp), and it is then never unmapped.
+//
+// Where safety is not certain, everything stays: a leak is better than a crash. What goes is the
+// libraries, the heap, and the pages that the namespace's code has mapped itself (mappings.cpp).
 #pragma once
 
-#include <atomic>
 #include <csetjmp>
-#include <list>
-#include <mutex>
-#include <optional>
-#include <vector>
 
-#include "loader/support/thunk.h"
+#include "loader/libc/process_state.h"
+#include "loader/tls/thread_state.h"
 
 namespace pyplex::loader::detail {
-
-class NamespaceState;
-
-struct StartedThread {
-  NamespaceState* space;
-  void* (*routine)(void*);
-  void* argument;
-  /// It has run the last of the namespace's code that it will.
-  bool ending = false;
-  /// Ends the thread from inside the namespace's code, which the host cannot unwind.
-  std::jmp_buf exitPoint{};
-};
 
 /// Any thread may call it.
 class Teardown {
  public:
-  explicit Teardown(std::mutex& tableMutex) : mutex_(tableMutex) {}
+  /// Adds the overrides that watch the namespace's threads, mappings and pointers.
+  explicit Teardown(ProcessState& process);
 
-  /// The memory will never be released. The reason is for traces, and must last.
+  /// See Namespace's functions of the same names.
+  void finalize();
+  void release(std::function<void()> afterwards) noexcept;
+
+  /// The memory will never be released. The reason is for traces, and must outlive the namespace.
   void pin(const char* reason) noexcept { pinReason_.store(reason); }
-  /// Null if nothing has said so.
-  const char* pinReason() const noexcept { return pinReason_.load(); }
 
-  /// Call it before the thread starts. Throws std::bad_alloc.
-  StartedThread& addThread(const StartedThread& thread);
-  /// The host no longer needs the namespace. These two return true to whoever leaves it empty.
-  bool removeHost() noexcept;
-  bool removeThread(const StartedThread& thread) noexcept;
+ private:
+  enum class State {
+    InUse,
+    Stopping,  // release() is giving the threads a moment to end
+    Deferred,  // release() waits no longer, so whoever finds no thread left unmaps
+  };
 
+  struct Thread final : StartedThread {
+    Thread(Teardown& teardown, void* (*start)(void*), void* data)
+        : owner(teardown), routine(start), argument(data) {}
+    static void* run(void* self);
+    bool belongsTo(const DestructorGate& gate) const noexcept override;
+    void afterDestructors() noexcept override;
+    void end() noexcept override;
+
+    Teardown& owner;
+    void* (*const routine)(void*);
+    void* const argument;
+    /// It has run its destructors, so it will end without being asked.
+    bool ending = false;
+    /// Ends the thread from inside the namespace's code, which the host cannot unwind.
+    std::jmp_buf exitPoint{};
+  };
+
+  // teardown.cpp
+  std::vector<ExitHandlers::AtFork> handlersOfThreadPools();
+  bool tryToStopThreadPools(const Thread* caller) noexcept;
+  const char* findReasonToStay(std::unique_lock<RecursiveLock>& loadLock) noexcept;
+  void unmapEverything() noexcept;
+  void traceRelease(const char* what, const char* detail = "") const noexcept;
+
+  // threads.cpp
+  static int createThread(Teardown& self, pthread_t* result, const pthread_attr_t* attributes,
+                          void* (*routine)(void*), void* argument) noexcept;
+  static int pauseThread(Teardown& self);
   bool hasThreads() const noexcept;
-  /// Returns whether the host has left.
-  bool markEnding(StartedThread& thread) noexcept;
   /// Where each thread began that is not ending. Throws std::bad_alloc.
   std::vector<const void*> threadRoutines() const;
 
- private:
-  std::mutex& mutex_;
-  std::list<StartedThread> threads_;
-  bool hostHasLeft_ = false;
-  std::atomic<const char*> pinReason_{nullptr};
-};
+  // mappings.cpp and retention.cpp
+  void addMappingOverrides(OverrideTable& table);
+  void unmapLeftovers() noexcept;
+  void addRetentionOverrides(OverrideTable& table);
 
-/// Stands between a namespace and a function of glibc that keeps a pointer into its caller.
-struct RetainingCall {
-  Teardown& teardown;
-  const char* name;
-  std::uintptr_t target;
-  std::optional<Thunk> thunk{};
+  ProcessState& process_;
+  LinkMap& links_;
+  /// The namespace's table mutex. Guards `threads_`, and the step to Deferred.
+  std::mutex& mutex_;
+  std::list<Thread> threads_;
+  std::atomic<State> state_{State::InUse};
+  std::atomic<const char*> pinReason_{nullptr};
+  /// Set by the one thread that gets to run the thread pools' handlers.
+  std::atomic_flag stoppingPools_ = ATOMIC_FLAG_INIT;
+  std::function<void()> afterRelease_;
 };
 
 }  // namespace pyplex::loader::detail

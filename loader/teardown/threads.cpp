@@ -1,22 +1,69 @@
+// The threads that a namespace starts, from pthread_create to their end.
+#include <unistd.h>
+
 #include "loader/teardown/teardown.h"
 
 namespace pyplex::loader::detail {
 
-StartedThread& Teardown::addThread(const StartedThread& thread) {
-  const std::lock_guard lock(mutex_);
-  return threads_.emplace_back(thread);
+int Teardown::createThread(Teardown& self, pthread_t* result, const pthread_attr_t* attributes,
+                           void* (*routine)(void*), void* argument) noexcept try {
+  std::unique_lock lock(self.mutex_);
+  Thread& thread = self.threads_.emplace_back(self, routine, argument);
+  lock.unlock();
+  const int error = pthread_create(result, attributes, Thread::run, &thread);
+  if (error != 0) thread.end();
+  return error;
+} catch (const std::bad_alloc&) {
+  return EAGAIN;
 }
 
-bool Teardown::removeHost() noexcept {
-  const std::lock_guard lock(mutex_);
-  hostHasLeft_ = true;
-  return threads_.empty();
+// Not noexcept: pthread_exit may unwind through it.
+void* Teardown::Thread::run(void* self) {
+  auto& thread = *static_cast<Thread*>(self);
+  try {
+    currentThread().started = &thread;
+  } catch (const std::bad_alloc&) {
+    thread.owner.pin("the end of a thread cannot be seen");
+  }
+  if (setjmp(thread.exitPoint) != 0) return nullptr;
+  return thread.routine(thread.argument);
 }
 
-bool Teardown::removeThread(const StartedThread& thread) noexcept {
-  const std::lock_guard lock(mutex_);
-  threads_.remove_if([&](const StartedThread& each) { return &each == &thread; });
-  return hostHasLeft_ && threads_.empty();
+// Once CPython has finalised, it parks its daemon threads in pause() for ever, which would keep the
+// memory. With virtual signals nothing could wake such a thread, so a release ends it instead, and
+// runs none of its code.
+int Teardown::pauseThread(Teardown& self) {
+  ThreadState* state = pyplexThread.state;
+  const bool isOurs = state && state->started && state->started->belongsTo(self.process_.gate);
+  if (!isOurs || !self.process_.signals.signalsAreVirtual()) return pause();
+  while (self.state_.load() == State::InUse) {
+    if (usleep(20'000) != 0) return -1;
+  }
+  state->destructors.clear();
+  state->keyValues.clear();
+  longjmp(static_cast<Thread*>(state->started)->exitPoint, 1);
+}
+
+bool Teardown::Thread::belongsTo(const DestructorGate& gate) const noexcept {
+  return &gate == &owner.process_.gate;
+}
+
+// This may have been the last thread that kept the pools from being stopped.
+void Teardown::Thread::afterDestructors() noexcept {
+  std::unique_lock lock(owner.mutex_);
+  ending = true;
+  const bool isDeferred = owner.state_.load() == State::Deferred;
+  lock.unlock();
+  if (isDeferred && !owner.pinReason_.load()) owner.tryToStopThreadPools(this);
+}
+
+void Teardown::Thread::end() noexcept {
+  Teardown& teardown = owner;  // the member is about to go
+  std::unique_lock lock(teardown.mutex_);
+  teardown.threads_.remove_if([this](const Thread& each) { return &each == this; });
+  const bool isLast = teardown.state_.load() == State::Deferred && teardown.threads_.empty();
+  lock.unlock();
+  if (isLast) teardown.unmapEverything();
 }
 
 bool Teardown::hasThreads() const noexcept {
@@ -24,16 +71,10 @@ bool Teardown::hasThreads() const noexcept {
   return !threads_.empty();
 }
 
-bool Teardown::markEnding(StartedThread& thread) noexcept {
-  const std::lock_guard lock(mutex_);
-  thread.ending = true;
-  return hostHasLeft_;
-}
-
 std::vector<const void*> Teardown::threadRoutines() const {
   std::vector<const void*> routines;
   const std::lock_guard lock(mutex_);
-  for (const StartedThread& thread : threads_) {
+  for (const Thread& thread : threads_) {
     if (!thread.ending) routines.push_back(reinterpret_cast<const void*>(thread.routine));
   }
   return routines;

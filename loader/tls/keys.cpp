@@ -7,8 +7,8 @@
 #include <climits>
 #include <new>
 
-#include "loader/namespace_state.h"
-#include "loader/tls/patience.h"
+#include "loader/support/errors.h"
+#include "loader/support/locks.h"
 
 namespace pyplex::loader::detail {
 namespace {
@@ -22,7 +22,7 @@ struct Slot {
   // Odd while the key exists. Relaxed will do: whoever uses a key has learned of its creation.
   std::atomic<std::uint64_t> generation{0};
   void (*destructor)(void*) = nullptr;
-  NamespaceState* space = nullptr;
+  DestructorGate* gate = nullptr;
   std::size_t nextFree = 0;
 };
 
@@ -60,19 +60,19 @@ bool destroyValue(ThreadState& thread, std::size_t index) {
   const Slot& slot = slotAt(index);
   if (slot.generation.load(std::memory_order_relaxed) != held.generation) return false;
   const auto destructor = slot.destructor;
-  NamespaceState* space = slot.space;
+  DestructorGate* gate = slot.gate;
   lock.unlock();
   if (!destructor) {
     thread.keyValues[index] = held;  // other destructors may still read it
     return false;
   }
-  runThroughGates(*space, destructor, held.value);
+  runDestructor({destructor, held.value, gate, nullptr});
   return true;
 }
 
 }  // namespace
 
-int createKey(NamespaceState& space, pthread_key_t* key, void (*destructor)(void*)) noexcept {
+int createKey(DestructorGate& gate, pthread_key_t* key, void (*destructor)(void*)) noexcept {
   const std::lock_guard lock(processMutex());
   std::size_t index = firstFree;
   if (index != kNoSlot) {
@@ -88,7 +88,7 @@ int createKey(NamespaceState& space, pthread_key_t* key, void (*destructor)(void
   }
   Slot& slot = slotAt(index);
   slot.destructor = destructor;
-  slot.space = &space;
+  slot.gate = &gate;
   slot.generation.fetch_add(1, std::memory_order_relaxed);
   *key = static_cast<pthread_key_t>(kFirstKey + index);
   return 0;
@@ -103,10 +103,10 @@ int deleteKey(pthread_key_t key) noexcept {
   return 0;
 }
 
-void deleteKeysOf(const NamespaceState& space) noexcept {
+void deleteKeysOf(const DestructorGate& gate) noexcept {
   const std::lock_guard lock(processMutex());
   for (std::size_t i = 0; i < slotCount; ++i) {
-    if (findLiveSlot(i) && slotAt(i).space == &space) freeSlot(i);
+    if (findLiveSlot(i) && slotAt(i).gate == &gate) freeSlot(i);
   }
 }
 

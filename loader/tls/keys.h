@@ -9,12 +9,13 @@
 
 namespace pyplex::loader::detail {
 
-int createKey(NamespaceState& space, pthread_key_t* key, void (*destructor)(void*)) noexcept;
+/// The key belongs to the namespace with this gate, which its destructor passes through.
+int createKey(DestructorGate& gate, pthread_key_t* key, void (*destructor)(void*)) noexcept;
 int deleteKey(pthread_key_t key) noexcept;
 void* getKeyValue(pthread_key_t key) noexcept;
 int setKeyValue(pthread_key_t key, const void* value) noexcept;
 
-void deleteKeysOf(const NamespaceState& space) noexcept;
+void deleteKeysOf(const DestructorGate& gate) noexcept;
 
 void runKeyDestructors(ThreadState& thread);
 

@@ -7,7 +7,6 @@
 #include "loader/arch/arch.h"
 #include "loader/support/errors.h"
 #include "loader/support/locks.h"
-#include "loader/tls/patience.h"
 #include "loader/tls/thread_state.h"
 
 extern "C" void* __tls_get_addr(const pyplex::loader::detail::TlsIndex* index);

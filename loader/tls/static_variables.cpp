@@ -3,20 +3,13 @@
 #include <algorithm>
 #include <map>
 
-#include "loader/support/errors.h"
+#include "loader/elf/symbol_table.h"
 
 namespace pyplex::loader::detail {
 
-std::vector<TlsVariable> findSeparableVariables(const LoadedObject& object,
-                                                const TlsAccesses& accesses) {
-  const base::FileDescriptor file = base::FileDescriptor::openForReading(object.path.c_str());
-  if (!file) return {};
-  const struct stat status = regularFileStatus(file);
-  if (std::pair(status.st_dev, status.st_ino) != object.fileIdentity) return {};
-  const Mapping contents = Mapping::ofFile(file);
-
+std::vector<TlsVariable> findSeparableVariables(Bytes file, const TlsAccesses& accesses) {
   std::map<std::uint64_t, std::uint64_t> sizes;
-  for (const Elf64_Sym& symbol : findFullSymbolTable(contents.bytes())) {
+  for (const Elf64_Sym& symbol : findFullSymbolTable(file)) {
     const bool isVariable = ELF64_ST_TYPE(symbol.st_info) == STT_TLS && symbol.st_size != 0;
     if (!isVariable || symbol.st_shndx == SHN_UNDEF) continue;
     const bool isStatic = accesses.initialExec.contains(symbol.st_value);

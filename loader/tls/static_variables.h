@@ -7,7 +7,7 @@
 #include <set>
 #include <vector>
 
-#include "loader/link/loaded_object.h"
+#include "loader/tls/module.h"
 
 namespace pyplex::loader::detail {
 
@@ -19,7 +19,6 @@ struct TlsAccesses {
 
 /// The initial-exec variables, if the full symbol table shows that they are local and that each
 /// variable is reached in one way only, by a relocation of its own. Otherwise nothing.
-std::vector<TlsVariable> findSeparableVariables(const LoadedObject& object,
-                                                const TlsAccesses& accesses);
+std::vector<TlsVariable> findSeparableVariables(Bytes file, const TlsAccesses& accesses);
 
 }  // namespace pyplex::loader::detail

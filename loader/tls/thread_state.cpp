@@ -6,7 +6,8 @@
 #include <algorithm>
 #include <tuple>
 
-#include "loader/namespace_state.h"
+#include "loader/heap/heap.h"
+#include "loader/support/errors.h"
 #include "loader/tls/keys.h"
 
 namespace pyplex::loader::detail {
@@ -27,16 +28,16 @@ void onThreadExit(void* value) {
     runThreadDestructors(nullptr);
     runKeyDestructors(*state);
   } while (!state->destructors.empty());
-  if (state->started && !state->exiting) state->started->space->prepareThreadEnd(*state->started);
+  if (state->started && !state->exiting) state->started->afterDestructors();
   if (!std::exchange(state->exiting, true) && pthread_setspecific(threadKey(), state) == 0) return;
   returnThreadCache();
-  const StartedThread* started = state->started;
+  StartedThread* started = state->started;
   pyplexThread = {};
   if (state->skippedADestructor) {
     for (ThreadState::OwnedBlock& block : state->ownedBlocks) std::ignore = block.memory.release();
   }
   delete state;
-  if (started) started->space->endThread(*started);
+  if (started) started->end();
 }
 
 pthread_key_t threadKey() {
@@ -69,20 +70,18 @@ void returnThreadCache() noexcept {
   if (cache) cache->heap->returnCache(cache);
 }
 
-void runThroughGates(NamespaceState& space, void (*destructor)(void*), void* argument,
-                     LoadedObject* pinned) {
-  const auto run = [&] {
-    space.exitGate.run([&] {
-      destructor(argument);
-      // Release, so that an unload which sees the count at zero comes after the destructor.
-      if (pinned) pinned->pendingDestructors.fetch_sub(1, std::memory_order_release);
-    });
+void runDestructor(const ThreadState::Destructor& destructor) {
+  const auto call = [&] {
+    destructor.function(destructor.argument);
+    // Release, so that an unload which sees the count at zero comes after the destructor.
+    if (destructor.pending) destructor.pending->fetch_sub(1, std::memory_order_release);
   };
+  DestructorGate& gate = *destructor.gate;
   ThreadState& thread = *pyplexThread.state;
-  if (thread.started && thread.started->space == &space) return run();
-  while (!space.visitorGate.run(run)) {
-    // Whoever has closed it may be waiting for this thread.
-    if (++thread.millisecondsAtGates > 1000) {
+  if (thread.started && thread.started->belongsTo(gate)) return gate.run(call);
+  while (!gate.runOnHostThread(call)) {
+    // The wait is bounded, since whoever has paused host threads may be joining this one.
+    if (++thread.millisecondsPaused > 1000) {
       thread.skippedADestructor = true;
       return;
     }
@@ -90,18 +89,18 @@ void runThroughGates(NamespaceState& space, void (*destructor)(void*), void* arg
   }
 }
 
-void runThreadDestructors(const NamespaceState* space) {
+void runThreadDestructors(const DestructorGate* gate) {
   if (!pyplexThread.state) return;
   auto& pending = pyplexThread.state->destructors;
   // A destructor may register others, so each turn starts from the end again.
   while (true) {
     const auto last = std::find_if(pending.rbegin(), pending.rend(), [&](const auto& destructor) {
-      return !space || destructor.space == space;
+      return !gate || destructor.gate == gate;
     });
     if (last == pending.rend()) return;
     const ThreadState::Destructor destructor = *last;
     pending.erase(std::next(last).base());
-    runThroughGates(*destructor.space, destructor.function, destructor.argument, destructor.pinned);
+    runDestructor(destructor);
   }
 }
 

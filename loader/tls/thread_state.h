@@ -9,13 +9,26 @@
 #include <string>
 #include <vector>
 
+#include "loader/tls/destructor_gate.h"
+
 namespace pyplex::loader::detail {
 
-class LoadedObject;
-class NamespaceState;
-struct StartedThread;
 struct ThreadCache;
 struct UnwindGuard;
+
+/// A thread that a namespace has started. The thread itself calls these as it ends.
+class StartedThread {
+ public:
+  /// Whether that namespace is the one with this gate.
+  virtual bool belongsTo(const DestructorGate& gate) const noexcept = 0;
+  /// Its thread-local destructors have run, and its TLS is still there.
+  virtual void afterDestructors() noexcept = 0;
+  /// Its TLS is gone, and it will run no more loaded code. This destroys the object.
+  virtual void end() noexcept = 0;
+
+ protected:
+  ~StartedThread() = default;
+};
 
 struct ThreadState {
   struct OwnedBlock {
@@ -30,8 +43,8 @@ struct ThreadState {
   struct Destructor {
     void (*function)(void*);
     void* argument;
-    NamespaceState* space;
-    LoadedObject* pinned;  // may be null
+    DestructorGate* gate;
+    std::atomic<std::size_t>* pending;  // its library's count, which holds off dlclose, or null
   };
 
   /// TLS blocks by module number, null where this thread has not used the module.
@@ -48,8 +61,8 @@ struct ThreadState {
   std::string dlError;
   bool dlErrorPending = false;
   bool exiting = false;
-  int millisecondsAtGates = 0;
-  /// The namespace's code runs on, and may still point into this thread's blocks.
+  int millisecondsPaused = 0;
+  /// The blocks are then leaked: the namespace lives on, and may still point into them.
   bool skippedADestructor = false;
 };
 
@@ -82,11 +95,10 @@ ThreadState& currentThread();
 /// Gives this thread's cache, if it has one, back to its heap.
 void returnThreadCache() noexcept;
 
-/// Runs one of this thread's destructors, unless a gate of the namespace is closed to it.
-void runThroughGates(NamespaceState& space, void (*destructor)(void*), void* argument,
-                     LoadedObject* pinned = nullptr);
+/// Runs one of this thread's destructors, unless its gate keeps this thread out.
+void runDestructor(const ThreadState::Destructor& destructor);
 
-/// Runs this thread's thread_local destructors for one namespace, or for all if it is null.
-void runThreadDestructors(const NamespaceState* space);
+/// Runs this thread's thread_local destructors behind one gate, or all of them if it is null.
+void runThreadDestructors(const DestructorGate* gate);
 
 }  // namespace pyplex::loader::detail

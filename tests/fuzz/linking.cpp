@@ -4,8 +4,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "loader/link/linker.h"
 #include "loader/link/relocation.h"
-#include "loader/namespace_state.h"
+#include "loader/namespace.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace pyplex::fuzz {
@@ -13,11 +14,11 @@ namespace {
 
 using namespace loader::detail;
 
-void link(NamespaceState& space, LoadedObject& libc, std::string_view input) {
+void link(LinkMap& links, LoadedObject& libc, std::string_view input) {
   const base::FileDescriptor file(memfd_create("input", MFD_CLOEXEC));
   require(write(file.get(), input.data(), input.size()) == std::ssize(input), "it can be stored");
-  LoadedObject object(space, "/input.so", std::make_unique<MappedImage>(file, input.size()));
-  object.searchRules = SearchRules(object.path, object.image.dynamic, space.program().searchRules);
+  LoadedObject object(links, "/input.so", std::make_unique<MappedImage>(file, input.size()));
+  object.searchRules = SearchRules(object.path, object.image.dynamic, links.program().searchRules);
   // The libraries that it names would be any on this machine, so libc stands for them all.
   object.dependencies.assign(object.image.dynamic.needed.size(), &libc);
   object.scopeRoot = &object;
@@ -31,14 +32,14 @@ void link(NamespaceState& space, LoadedObject& libc, std::string_view input) {
 }  // namespace
 
 void testInput(std::string_view input) {
-  static NamespaceState& space = NamespaceState::create({});
-  static LoadedObject& libc = *space.open(LIBC_SO, RTLD_NOW, space.program());
-  const std::lock_guard lock(space.loadLock);
+  static LinkMap& links = NamespaceState::create({}).links();
+  static LoadedObject& libc = *openLibrary(links.program(), LIBC_SO, RTLD_NOW);
+  const std::lock_guard lock(links.loadLock);
   try {
-    link(space, libc, input);
+    link(links, libc, input);
   } catch (const FileError&) {
   }
-  space.uniqueSymbols.clear();
+  links.uniqueSymbols.clear();
 }
 
 }  // namespace pyplex::fuzz
