@@ -13,7 +13,7 @@
 namespace pyplex::loader::detail {
 
 NamespaceState& NamespaceState::create(NamespaceOptions options) try {
-  reserveThreadKey();
+  threadKey();            // created now, where a failure can be reported
   HostLibrary::loader();  // found now, so that no unwinder has to wait for glibc's lock
   static std::atomic<NamespaceState*> newest{nullptr};
   auto* created = new NamespaceState(std::move(options));

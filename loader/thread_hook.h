@@ -12,9 +12,9 @@ namespace pyplex::loader::detail {
 /// hook for the process, and null removes it.
 [[gnu::visibility("default")]] void setNewThreadHook(void (*hook)() noexcept) noexcept;
 
-/// Calls `action` while no thread runs the namespace's thread-local destructors, but those that it
-/// has started. Destructors that have begun get about a second to finish first. A thread that ends
-/// meanwhile waits about a second, and then skips them.
+/// Calls `action` while only the threads that the namespace has started may run its thread-local
+/// destructors. Those that a host thread has begun get about a second to finish first. A host
+/// thread that ends meanwhile waits about a second, and then skips them.
 [[gnu::visibility("default")]] void runWithoutVisitors(Namespace& space, void (*action)());
 
 }  // namespace pyplex::loader::detail

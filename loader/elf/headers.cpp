@@ -13,24 +13,13 @@ constexpr std::uint32_t kPropertySegment = 0x6474e553;
 constexpr std::uint32_t kPropertyNote = 5;
 
 std::string machineName(std::uint16_t machine) {
-  switch (machine) {
-    case EM_X86_64:
-      return "x86-64";
-    case EM_AARCH64:
-      return "aarch64";
-    case EM_386:
-      return "x86";
-    case EM_ARM:
-      return "arm";
-    case EM_PPC64:
-      return "ppc64";
-    case EM_S390:
-      return "s390";
-    case EM_RISCV:
-      return "riscv";
-    default:
-      return "ELF machine " + std::to_string(machine);
+  constexpr std::pair<int, const char*> kNames[] = {
+      {EM_X86_64, "x86-64"}, {EM_AARCH64, "aarch64"}, {EM_386, "x86"},    {EM_ARM, "arm"},
+      {EM_PPC64, "ppc64"},   {EM_S390, "s390"},       {EM_RISCV, "riscv"}};
+  for (const auto& [number, name] : kNames) {
+    if (number == machine) return name;
   }
+  return "ELF machine " + std::to_string(machine);
 }
 
 void checkArchitecture(const Elf64_Ehdr& header, std::uint16_t machine) {
@@ -43,13 +32,9 @@ void checkArchitecture(const Elf64_Ehdr& header, std::uint16_t machine) {
                                  ", and this process is ", machineName(machine)));
 }
 
-bool fits(std::uint64_t offset, std::uint64_t size, std::uint64_t limit) {
-  return offset <= limit && size <= limit - offset;
-}
-
 void checkSizes(const Elf64_Phdr& segment) {
   if (segment.p_filesz > segment.p_memsz || segment.p_align > kAddressLimit ||
-      !fits(segment.p_vaddr, segment.p_memsz, kAddressLimit)) {
+      !AddressRange{0, kAddressLimit}.contains(segment.p_vaddr, segment.p_memsz)) {
     throwDamaged("a segment has an impossible size");
   }
   if (segment.p_align & (segment.p_align - 1)) {
@@ -76,7 +61,7 @@ Elf64_Ehdr parseElfHeader(Bytes start, std::uint64_t fileSize, std::uint16_t mac
     throwFileError("it is neither a shared library nor a program");
   }
   if (header.e_phentsize != sizeof(Elf64_Phdr)) throwDamaged("its program headers have a bad size");
-  if (!fits(header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr), fileSize)) {
+  if (!AddressRange{0, fileSize}.contains(header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr))) {
     throwFileError("it is truncated");
   }
   return header;
@@ -86,11 +71,12 @@ Segments parseSegments(Bytes table, std::uint64_t fileSize) {
   Segments segments(table.size() / sizeof(Elf64_Phdr));
   if (segments.empty()) throwDamaged("it has no program headers");
   std::memcpy(segments.data(), table.data(), segments.size() * sizeof(Elf64_Phdr));
+  const AddressRange file = {0, fileSize};
   std::uint64_t end = 0;
   for (const Elf64_Phdr& segment : segments) {
     if (segment.p_type == PT_TLS || segment.p_type == PT_LOAD) checkSizes(segment);
     if (segment.p_type != PT_LOAD || segment.p_memsz == 0) continue;
-    if (segment.p_filesz != 0 && !fits(segment.p_offset, segment.p_filesz, fileSize)) {
+    if (segment.p_filesz != 0 && !file.contains(segment.p_offset, segment.p_filesz)) {
       throwFileError("it is truncated");
     }
     if (segment.p_vaddr < end) throwDamaged("its segments overlap or are out of order");

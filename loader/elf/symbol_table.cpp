@@ -129,8 +129,8 @@ const Elf64_Sym* SymbolTable::search(const SymbolQuery& query) const {
   return best;
 }
 
-// Most references in a C++ library are to its own long names, whose hashes the linker has stored
-// but for the lowest bit. That bit is clear if the even hash leads to this symbol's chain.
+// Saves hashing: most references in a C++ library are to its own long names, whose hashes are in
+// its table but for the lowest bit. That bit is clear if the even hash leads to the symbol's chain.
 std::optional<std::uint32_t> SymbolTable::storedHash(std::size_t index) const {
   if (gnu.buckets.size() < 2 || index < gnu.firstSymbol || symbols[index].st_shndx == SHN_UNDEF ||
       index - gnu.firstSymbol >= gnu.chain.size()) {

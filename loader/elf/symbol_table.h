@@ -19,7 +19,7 @@ struct Version {
 std::uint32_t gnuHash(const char* name);
 
 struct SymbolQuery {
-  /// Who asks decides which definitions will do when versions differ.
+  /// Decides which definition will do when a name has several versions.
   enum class Purpose {
     Relocation,  // an unversioned reference predates versions, so it takes the oldest
     Dlsym,       // takes the default version
@@ -82,7 +82,7 @@ struct SymbolTable {
 
   GnuHashTable gnu;
   SysvHashTable sysv;
-  /// These two run to the end of their segments.
+  /// ELF records no length for the next two, so they run to the end of their segments.
   std::span<const Elf64_Sym> symbols;
   std::span<const std::uint16_t> versionIndexes;
   /// Ends with a zero.

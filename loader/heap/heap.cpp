@@ -125,7 +125,7 @@ void* Heap::allocateSmall(unsigned sizeClass, ThreadCache* cache) noexcept {
   FreeBlock* const result = takeBlock(sizeClass);
   if (!result || !cache) return result;
   ThreadCache::Bin& bin = cache->bins[sizeClass];
-  // In the order taken, so that blocks which are allocated in turn lie in turn.
+  // In the order taken, so that consecutive allocations are neighbours in memory.
   FreeBlock** place = &bin.first;
   while (bin.room > kShapes[sizeClass].cached / 2U + 1) {
     FreeBlock* block = takeBlock(sizeClass);

@@ -1,7 +1,7 @@
 // A namespace's own malloc, so that all of its memory can be given back at once.
 //
 // Blocks of up to 32 KiB are cut from runs of one size class, and pass through a cache that the
-// thread has to itself (thread_cache.h). Larger ones are runs of pages (page_pool.h), or mappings.
+// thread has to itself (ThreadCache). Larger ones are runs of pages (page_pool.h), or mappings.
 //
 // The usual allocators do not fit here. Their heaps and caches belong to one thread each, so their
 // cost grows with threads times interpreters, and a private copy of one needs initial-exec TLS.
@@ -19,7 +19,7 @@ class Heap;
 struct ThreadCache {
   struct Bin {
     FreeBlock* first;
-    /// How many more it may take.
+    /// How many more blocks the bin may take.
     std::size_t room;
   };
 
@@ -40,7 +40,7 @@ class Heap {
   void* allocateSmall(unsigned sizeClass, ThreadCache* cache) noexcept;
   /// Null if memory has run out. `alignment` is a power of two, up to kMaxAlignment.
   void* allocateLarge(std::size_t size, std::size_t alignment, bool zero) noexcept;
-  /// Frees a block of any size. If it is small and the cache is full, so does half of the cache.
+  /// Frees a block of any size. If it is small and its bin is full, frees half of the bin too.
   void deallocate(void* block, ThreadCache* cache) noexcept;
   /// Gives a large block a new large size without a copy, and returns where it is. Null if it
   /// cannot, which changes nothing.
@@ -65,12 +65,12 @@ class Heap {
   static constexpr std::size_t kMaxIdleCaches = 4;
 
   void* allocateDedicated(std::size_t size, std::size_t alignment, bool zero) noexcept;
-  // These need the lock.
+  // These three need the mutex.
   FreeBlock* takeBlock(unsigned sizeClass) noexcept;
   void giveBlock(FreeBlock* block, unsigned sizeClass) noexcept;
   void drain(ThreadCache::Bin& bin, unsigned sizeClass, std::size_t count) noexcept;
 
-  std::mutex mutex_;
+  std::mutex mutex_;  // guards all below, but for the links, which AllHeaps::mutex guards
   PagePool pages_{*this};
   /// By class, the runs that have a block to give.
   List<Run> available_[kSmallClasses];

@@ -9,7 +9,7 @@
 namespace pyplex::loader::detail {
 namespace {
 
-// No exception here: this is what runs when memory is short.
+// Not Mapping::anonymous: its exception would need memory just when memory has run out.
 std::byte* mapAligned(std::size_t size) {
   const std::size_t padded = size + kSegmentSize;
   void* address = mmap(nullptr, padded, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -58,7 +58,7 @@ Segment* Segment::grow(std::size_t newSize) noexcept {
   if (!moved) return nullptr;
   setTaken(false);
   if (mremap(this, size, newSize, MREMAP_MAYMOVE | MREMAP_FIXED, moved) == MAP_FAILED) {
-    // Kernels differ in whether the target is still ours now, so it is left alone.
+    // Some kernels have unmapped the target by now, and it may be reused. So it is leaked.
     setTaken(true);
     return nullptr;
   }

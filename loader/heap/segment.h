@@ -62,12 +62,12 @@ struct Segment {
   void destroy() noexcept;
   /// Makes it larger without a copy, and returns where it is. Null, and unchanged, on failure.
   Segment* grow(std::size_t newSize) noexcept;
-  /// Asks for transparent huge pages from this offset on, where they are small enough to pay.
+  /// Asks for transparent huge pages from this offset on, unless they are too large to help.
   void preferHugePages(std::size_t offset) noexcept;
 
   /// Null for memory that is not from one of our heaps.
   static Segment* find(const void* pointer) noexcept {
-    // Relaxed will do: whoever holds a block has learned of the segment's creation.
+    // Relaxed will do: a segment's creation happens before any use of its blocks.
     const std::uintptr_t slot = reinterpret_cast<std::uintptr_t>(pointer) / kSegmentSize;
     return slot < kSlots && taken[slot].load(std::memory_order_relaxed) ? &of(pointer) : nullptr;
   }
@@ -90,7 +90,7 @@ struct Segment {
   Run runs[kSegmentPages];
 
  private:
-  /// The kernel gives addresses of more than 48 bits only to those who ask for them.
+  /// The kernel gives addresses of more than 48 bits only to an mmap that asks for one.
   static constexpr std::size_t kSlots = (std::size_t{1} << 48) / kSegmentSize;
   [[gnu::visibility("hidden")]] static std::atomic<bool> taken[kSlots];
 

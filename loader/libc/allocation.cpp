@@ -27,7 +27,7 @@ ThreadCache* cacheIfOf(const Heap* heap) {
 // Null if memory has run out.
 ThreadCache* switchCacheTo(Heap& heap) noexcept try {
   if (ThreadCache* cache = cacheIfOf(&heap)) return cache;
-  currentThread();  // its end returns the cache
+  currentThread();  // so that the thread's end returns the cache
   returnThreadCache();
   return pyplexThread.cache = heap.borrowCache();
 } catch (const std::bad_alloc&) {
@@ -46,7 +46,7 @@ void* popBlock(ThreadCache* cache, unsigned sizeClass) {
   const int callersErrno = errno;
   void* block = nullptr;
   if (size <= kMaxSmallSize && alignment <= kHeapPage) {
-    // A class is a multiple of every power of two that divides one of its sizes.
+    // If the size is a multiple of the alignment, so is its class, whose blocks are then aligned.
     const unsigned sizeClass = classOf(alignUp(std::max<std::size_t>(size, 1), alignment));
     ThreadCache* cache = switchCacheTo(heap);
     block = popBlock(cache, sizeClass);
@@ -177,7 +177,7 @@ int trim(Unused, Unused, Unused, Heap& heap) noexcept {
   return 1;
 }
 
-// glibc would call its own realloc on the buffer, so one of ours is swapped for one of its.
+// glibc would call its own realloc on the buffer, so a private one is first moved to glibc's heap.
 ssize_t readDelimited(char** line, std::size_t* size, int delimiter, FILE* stream) {
   if (line && size && Segment::find(*line)) {
     char* replacement = static_cast<char*>(std::malloc(std::max<std::size_t>(*size, 1)));
@@ -193,7 +193,8 @@ ssize_t readLine(char** line, std::size_t* size, FILE* stream) {
   return readDelimited(line, size, '\n', stream);
 }
 
-// These free or reallocate what their caller has allocated, in ways that are not worth following.
+// These functions of glibc free or reallocate their caller's blocks. They are rare, so instead of
+// overriding them, we leave a library that imports one with glibc's malloc.
 bool takesOverBlocks(std::string_view function) {
   return function.starts_with("argz_") || function.starts_with("envz_") ||
          function == "re_compile_pattern" || function == "re_set_registers";

@@ -31,8 +31,8 @@ ssize_t sendMessage(SignalTable& signals, int socket, const msghdr* message, int
   return sendmsg(socket, message, flags | quietFlag(signals));
 }
 
-// These have no such flag. The signal goes to the thread that wrote, so that thread blocks it and
-// takes it back. A write that fails part of the way raises it too, and still returns a count.
+// write and its family have no MSG_NOSIGNAL. The signal goes to the writing thread, so that thread
+// blocks it and then consumes it. A partial write raises it too, though it returns a count.
 template <auto kWrite, typename... Parameters>
 ssize_t writeQuietly(SignalTable& signals, Parameters... arguments) {
   if (!signals.ignores(SIGPIPE) && !signals.ignores(SIGXFSZ)) {

@@ -48,13 +48,13 @@ int searchPath(const ProcessState& process, const char* file, Attempt attempt) {
 
 // While signals are virtual the process is the host, which an exec would replace.
 int executeWith(ProcessState& process, const char* path, Strings arguments, Strings environment) {
-  return process.signals.signalsAreVirtual() ? resultOf(EPERM)
-                                             : execve(path, arguments, environment);
+  if (process.signals.signalsAreVirtual()) return resultOf(EPERM);
+  return execve(path, arguments, environment);
 }
 
 int executeFile(ProcessState& process, int file, Strings arguments, Strings environment) {
-  return process.signals.signalsAreVirtual() ? resultOf(EPERM)
-                                             : fexecve(file, arguments, environment);
+  if (process.signals.signalsAreVirtual()) return resultOf(EPERM);
+  return fexecve(file, arguments, environment);
 }
 
 int execute(ProcessState& process, const char* path, Strings arguments) {

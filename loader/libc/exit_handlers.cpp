@@ -7,15 +7,6 @@
 namespace pyplex::loader::detail {
 namespace {
 
-template <typename Handler>
-bool append(std::mutex& mutex, std::vector<Handler>& handlers, const Handler& handler) try {
-  const std::lock_guard lock(mutex);
-  handlers.push_back(handler);
-  return true;
-} catch (const std::bad_alloc&) {
-  return false;
-}
-
 using ExitFunction = void (*)(void*, int);
 
 int cxaAtExit(ExitHandlers& handlers, ExitFunction function, void* argument, void* library) {
@@ -30,7 +21,7 @@ int onExit(ExitHandlers& handlers, ExitFunction function, void* argument) {
   return handlers.add(ExitHandlers::AtExit{function, argument, nullptr, true}) ? 0 : -1;
 }
 
-// quick_exit would run it while the namespace is live, or after its library has gone.
+// glibc's quick_exit would run the handler while the namespace is live, or after it is unmapped.
 int ignoreQuickExitHandler() { return 0; }
 
 void cxaFinalize(ExitHandlers& handlers, void* library) { handlers.run(library); }
@@ -47,10 +38,6 @@ int atFork(ExitHandlers& handlers, ForkFunction prepare, ForkFunction parent, Fo
 }
 
 }  // namespace
-
-bool ExitHandlers::add(const AtExit& handler) noexcept { return append(mutex_, atExit_, handler); }
-
-bool ExitHandlers::add(const AtFork& handler) noexcept { return append(mutex_, atFork_, handler); }
 
 void ExitHandlers::run(void* library) noexcept {
   const auto belongs = [&](const auto& handler) { return !library || handler.library == library; };

@@ -28,8 +28,8 @@ class ExitHandlers {
   explicit ExitHandlers(std::mutex& mutex) : mutex_(mutex) {}
 
   /// Both return false if memory has run out.
-  bool add(const AtExit& handler) noexcept;
-  bool add(const AtFork& handler) noexcept;
+  bool add(const AtExit& handler) noexcept { return append(atExit_, handler); }
+  bool add(const AtFork& handler) noexcept { return append(atFork_, handler); }
 
   /// Runs and removes the exit handlers of one library, or all if it is null, the latest first. Its
   /// fork handlers go too.
@@ -43,7 +43,16 @@ class ExitHandlers {
   std::vector<AtFork> forkHandlers() const;
 
  private:
-  std::mutex& mutex_;
+  template <typename Handler>
+  bool append(std::vector<Handler>& handlers, const Handler& handler) try {
+    const std::lock_guard lock(mutex_);
+    handlers.push_back(handler);
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+
+  std::mutex& mutex_;  // the namespace's table mutex, which guards both lists
   std::vector<AtExit> atExit_;
   std::vector<AtFork> atFork_;
 };

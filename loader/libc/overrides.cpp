@@ -19,7 +19,7 @@ std::uintptr_t OverrideTable::bind(LoadedObject& user, const HostLibrary& librar
     return thunks.try_emplace(&entry, entry.handler, context).first->second.address();
   }
   if (!entry.context) return entry.address;
-  const Thunk::Direct direct = {reinterpret_cast<void (*)()>(entry.address)};
+  const auto direct = reinterpret_cast<Thunk::Direct>(entry.address);
   return thunks_.try_emplace(&entry, direct, entry.context).first->second.address();
 }
 

@@ -9,7 +9,6 @@ ProcessState::ProcessState(const NamespaceOptions& options, LinkMap& linkMap, st
       tableMutex(mutex),
       heap(options.privateHeap ? std::make_unique<Heap>() : nullptr),
       environment(mutex, options.environment),
-      exitHandlers(mutex),
       signals(mutex, options.installSignalHandlers) {
   if (heap) addAllocationOverrides(overrides, *heap);
   addBrokenPipeOverrides(overrides, signals);

@@ -28,9 +28,9 @@ struct ProcessState {
   const std::unique_ptr<Heap> heap;
   DestructorGate gate;
   Environment environment;
-  ExitHandlers exitHandlers;
+  ExitHandlers exitHandlers{tableMutex};
   SignalTable signals;
-  IntervalTimers timers;  // after `signals` and `gate`, which its thread uses
+  IntervalTimers timers{signals, gate};
   /// The streams from popen, with their children. The table mutex guards it.
   std::list<std::pair<FILE*, pid_t>> pipes;
   OverrideTable overrides;

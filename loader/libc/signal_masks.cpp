@@ -1,5 +1,5 @@
-// What a thread carries for signals. Loaded code runs on the host's threads, and on threads that
-// have inherited their masks.
+// A thread's signal mask and signal stack. These are partly the host's, because loaded code runs on
+// the host's threads, and on threads that have inherited their masks.
 #include "loader/libc/overrides.h"
 #include "loader/libc/signals.h"
 

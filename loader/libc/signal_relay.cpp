@@ -17,14 +17,10 @@ pid_t threadId() noexcept { return static_cast<pid_t>(syscall(SYS_gettid)); }
 
 }  // namespace
 
-SignalRelay::SignalRelay() : mainThread_(threadId()) {}
-
-SignalRelay& SignalRelay::create() {
-  auto* relay = new SignalRelay;
+SignalRelay::SignalRelay() : mainThread_(threadId()) {
   const std::lock_guard lock(processMutex());
-  relay->next_ = firstRelay.load();
-  firstRelay.store(relay);
-  return *relay;
+  next_ = firstRelay.load();
+  firstRelay.store(this);
 }
 
 bool SignalRelay::carries(int number) noexcept {
@@ -64,7 +60,7 @@ void SignalRelay::relay(int number, siginfo_t* info, void* context) {
   const int savedErrno = errno;
   const SignalRelay* const first = firstRelay.load();
   const pid_t thread = threadId();
-  // One that was aimed at a main thread, by send() or by the program, is for that namespace alone.
+  // A signal aimed at a main thread, by send() or by the program, is for that namespace alone.
   bool forThisThread = false;
   for (const SignalRelay* each = first; each && info->si_code == SI_TKILL; each = each->next_) {
     forThisThread = forThisThread || each->mainThread_ == thread;

@@ -15,11 +15,11 @@
 
 namespace pyplex::loader::detail {
 
-/// One namespace's share. It is never destroyed.
+/// One namespace's handlers. It is never destroyed. Writers hold processMutex().
 class SignalRelay {
  public:
   /// The calling thread is the namespace's main thread.
-  static SignalRelay& create();
+  SignalRelay();
 
   /// Faults belong to the thread that causes them, and to whoever reports crashes.
   static bool carries(int number) noexcept;
@@ -43,7 +43,6 @@ class SignalRelay {
  private:
   using Handler = void (*)(int, siginfo_t*, void*);
 
-  SignalRelay();
   static void relay(int number, siginfo_t* info, void* context);
 
   const pid_t mainThread_;

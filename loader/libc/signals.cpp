@@ -9,7 +9,8 @@
 namespace pyplex::loader::detail {
 namespace {
 
-// Follows a host that forks, as a daemon does. vfork runs no fork handlers, so its child differs.
+// The host's process id, updated when the host forks, as a daemon does. vfork runs no fork
+// handlers, so in its child getpid() differs from this.
 pid_t hostProcess = 0;
 
 [[gnu::constructor]] void followHostProcess() {
@@ -43,14 +44,14 @@ int setInterrupting(SignalTable& signals, int number, int interrupt) {
   return signals.exchange(number, &action, nullptr);
 }
 
-// Code that sets a handler and then signals itself expects that handler, not the host's end.
+// Code that sets a handler and signals itself expects the handler to run, not the host to die.
 bool handledHere(SignalTable& signals, int number) {
   const SignalRelay* relay = signals.relayOf(number);
   if (relay && relay->isMainThread()) return relay->send(number);
   return !signals.ownsProcess() && signals.deliver(number);
 }
 
-// What a process survives unprepared.
+// Whether a process with no handler survives this signal.
 bool isHarmless(int number) {
   return number <= 0 || number >= NSIG || number == SIGCHLD || number == SIGCONT ||
          number == SIGURG || number == SIGWINCH;
@@ -82,7 +83,7 @@ int signalGroup(SignalTable& signals, pid_t group, int number) {
   return group < 0 ? killpg(group, number) : signalProcess(signals, -group, number);
 }
 
-// No other thread can be interrupted without a real handler, so this one stands in for it.
+// Only a real handler could interrupt another thread, so the handler runs on this one instead.
 int signalThread(SignalTable& signals, pthread_t thread, int number) {
   const bool kept = isKeptFromHost(signals, number);
   if ((kept || thread == pthread_self()) && handledHere(signals, number)) return 0;

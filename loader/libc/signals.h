@@ -13,7 +13,7 @@ namespace pyplex::loader::detail {
 class SignalTable {
  public:
   SignalTable(std::mutex& mutex, bool relayed)
-      : mutex_(mutex), relay_(relayed ? &SignalRelay::create() : nullptr) {}
+      : mutex_(mutex), relay_(relayed ? new SignalRelay : nullptr) {}
 
   /// sigaction. In a child process that the namespace has made, it is the real one.
   int exchange(int number, const struct sigaction* action, struct sigaction* previous) noexcept;
@@ -21,7 +21,7 @@ class SignalTable {
   /// Calls the recorded handler. False if the signal is neither handled nor ignored.
   bool deliver(int number);
 
-  /// Whether the signal is ignored only in this record. A signal handler may call it.
+  /// Whether the namespace ignores the signal without the kernel knowing. Async-signal-safe.
   bool ignores(int number) const noexcept { return ignored_[number]; }
 
   bool hasRelay() const noexcept { return relay_ != nullptr; }
@@ -31,9 +31,10 @@ class SignalTable {
   /// For the child of the namespace's own fork, which is the namespace's process. It gets the
   /// namespace's handlers, and loses the host's.
   void takeOverProcess() noexcept;
+  /// Whether this is a child that the namespace has made, by fork or by vfork.
   bool ownsProcess() const noexcept;
-  /// Whether the process is a host's that has not handed its signals over. Loaded code then has
-  /// timers of its own, and can neither signal the process nor replace it.
+  /// Whether the host keeps the real signals, so that handlers are only recorded. Loaded code then
+  /// has timers of its own, and can neither signal the process nor replace it.
   bool signalsAreVirtual() const noexcept { return !relay_ && !ownsProcess(); }
 
   /// Drops the handlers that lie in code which is about to be unmapped.

@@ -40,32 +40,24 @@ microseconds readClock(int which) {
   return durationOf(usage.ru_utime) + durationOf(which == ITIMER_PROF ? usage.ru_stime : timeval{});
 }
 
-int exchangeTimer(ProcessState& process, int which, const itimerval* value, itimerval* previous) {
-  const auto deliver = [&process](int number) {
-    bool handled = false;
-    process.gate.run([&] { handled = process.signals.deliver(number); });
-    return handled;
-  };
-  return resultOf(process.timers.exchange(which, value, previous, deliver));
-}
-
 int setTimer(ProcessState& process, int which, const itimerval* value, itimerval* previous) {
-  if (!process.signals.signalsAreVirtual())
+  if (!process.signals.signalsAreVirtual()) {
     return setitimer(__itimer_which(which), value, previous);
+  }
   const itimerval off{};
-  return exchangeTimer(process, which, value ? value : &off, previous);
+  return resultOf(process.timers.exchange(which, value ? value : &off, previous));
 }
 
 int getTimer(ProcessState& process, int which, itimerval* current) {
   if (!process.signals.signalsAreVirtual()) return getitimer(__itimer_which(which), current);
-  return exchangeTimer(process, which, nullptr, current);
+  return resultOf(process.timers.exchange(which, nullptr, current));
 }
 
 unsigned setAlarm(ProcessState& process, unsigned delay) {
   if (!process.signals.signalsAreVirtual()) return alarm(delay);
   const itimerval value{{}, {delay, 0}};
   itimerval previous{};
-  exchangeTimer(process, ITIMER_REAL, &value, &previous);
+  setTimer(process, ITIMER_REAL, &value, &previous);
   // The kernel's rounding: to the nearest second, but never down to "no alarm".
   const auto [whole, part] = previous.it_value;
   return static_cast<unsigned>(whole + (part >= 500000 || (whole == 0 && part > 0)));
@@ -80,8 +72,7 @@ useconds_t setFineAlarm(ProcessState& process, useconds_t delay, useconds_t inte
 
 }  // namespace
 
-int IntervalTimers::exchange(int which, const itimerval* value, itimerval* previous,
-                             Deliver deliver) noexcept {
+int IntervalTimers::exchange(int which, const itimerval* value, itimerval* previous) noexcept {
   if (which < 0 || which >= std::ssize(timers_)) return EINVAL;
   if (value && !(isValid(value->it_value) && isValid(value->it_interval))) return EINVAL;
   const Duration delay = value ? durationOf(value->it_value) : Duration{};
@@ -89,7 +80,7 @@ int IntervalTimers::exchange(int which, const itimerval* value, itimerval* previ
   if (delay != Duration{} && !watching_) {
     if (thread_.joinable()) thread_.join();
     try {
-      thread_ = std::thread(&IntervalTimers::watch, this, std::move(deliver));
+      thread_ = std::thread(&IntervalTimers::watch, this);
     } catch (const std::exception&) {
       return EAGAIN;
     }
@@ -108,7 +99,7 @@ int IntervalTimers::exchange(int which, const itimerval* value, itimerval* previ
   return 0;
 }
 
-void IntervalTimers::watch(const Deliver& deliver) {
+void IntervalTimers::watch() {
   pthread_setname_np(pthread_self(), "pyplex-alarm");
   std::unique_lock lock(mutex_);
   const auto isRunning = [](const Timer& timer) { return timer.due != Duration{}; };
@@ -131,10 +122,11 @@ void IntervalTimers::watch(const Deliver& deliver) {
       changed_.wait_for(lock, pause);
       continue;
     }
-    // The handler may set a timer.
+    // The handler may set a timer, so it runs unlocked. A timer that nothing handles stops.
     const Duration next = timers_[*expired].due;
     lock.unlock();
-    const bool handled = deliver(kSignals[*expired]);
+    bool handled = false;
+    gate_.run([&] { handled = signals_.deliver(kSignals[*expired]); });
     lock.lock();
     if (!handled && timers_[*expired].due == next) timers_[*expired] = {};
   }

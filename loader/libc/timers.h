@@ -5,9 +5,11 @@
 #include <array>
 #include <chrono>
 #include <condition_variable>
-#include <functional>
 #include <mutex>
 #include <thread>
+
+#include "loader/libc/signals.h"
+#include "loader/tls/destructor_gate.h"
 
 namespace pyplex::loader::detail {
 
@@ -15,16 +17,12 @@ namespace pyplex::loader::detail {
 /// would go to the host. A thread watches these while any of them is running.
 class IntervalTimers {
  public:
-  /// Gets the signal of a timer that has expired. The timer stops if it returns false.
-  using Deliver = std::function<bool(int number)>;
-
-  IntervalTimers() = default;
+  IntervalTimers(SignalTable& signals, DestructorGate& gate) : signals_(signals), gate_(gate) {}
   IntervalTimers(const IntervalTimers&) = delete;
-  IntervalTimers& operator=(const IntervalTimers&) = delete;
   ~IntervalTimers() { stop(); }
 
   /// setitimer, or getitimer if `value` is null. Returns 0 or an errno value.
-  int exchange(int which, const itimerval* value, itimerval* previous, Deliver deliver) noexcept;
+  int exchange(int which, const itimerval* value, itimerval* previous) noexcept;
 
   /// Cancels them all, and waits for the thread.
   void stop() noexcept;
@@ -36,9 +34,11 @@ class IntervalTimers {
     Duration interval{};
   };
 
-  void watch(const Deliver& deliver);
+  void watch();
 
-  std::mutex mutex_;
+  SignalTable& signals_;
+  DestructorGate& gate_;
+  std::mutex mutex_;  // guards the rest
   std::condition_variable changed_;
   std::array<Timer, 3> timers_{};
   std::thread thread_;

@@ -33,19 +33,20 @@ void join(DebugRecord& chain, DebugRecord& record) {
 
 }  // namespace
 
-void DebuggerList::update(std::span<link_map* const> maps) noexcept {
+void showToDebuggers(DebugRecord& record, std::span<link_map* const> maps) noexcept {
   for (std::size_t i = 0; i < maps.size(); ++i) {
     maps[i]->l_prev = i > 0 ? maps[i - 1] : nullptr;
     maps[i]->l_next = i + 1 < maps.size() ? maps[i + 1] : nullptr;
   }
-  record_.base.r_map = maps.empty() ? nullptr : maps.front();
-  // A namespace that holds only its program may still be under construction, and may yet fail.
-  if (maps.size() < 2 && record_.base.r_version == 0) return;
+  record.base.r_map = maps.empty() ? nullptr : maps.front();
+  // A record can never leave the chain, so it stays out while its namespace lists only the program:
+  // that namespace may be under construction, and is freed if that fails.
+  if (maps.size() < 2 && record.base.r_version == 0) return;
   DebugRecord* chain = findChain();
   if (!chain) return;
   {
     const std::lock_guard lock(processMutex());
-    join(*chain, record_);
+    join(*chain, record);
   }
   // A debugger keeps a breakpoint in this empty function.
   reinterpret_cast<void (*)()>(chain->base.r_brk)();

@@ -14,14 +14,8 @@ struct DebugRecord {
   DebugRecord* next;
 };
 
-/// Once it has held a library, it must stay where it is for the life of the process.
-class DebuggerList {
- public:
-  /// Links the maps in this order, and tells a debugger if there is one.
-  void update(std::span<link_map* const> maps) noexcept;
-
- private:
-  DebugRecord record_{};
-};
+/// Lists the maps in `record` in this order, and tells a debugger if there is one. Once it has
+/// listed a library, the record is in glibc's chain, and must live as long as the process.
+void showToDebuggers(DebugRecord& record, std::span<link_map* const> maps) noexcept;
 
 }  // namespace pyplex::loader::detail

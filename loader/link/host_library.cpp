@@ -73,7 +73,7 @@ std::unique_ptr<HostLibrary> describe(const dl_phdr_info& info) {
 }
 
 // The program, its preloads and whatever else comes before libc in the host's search order. They
-// were loaded at start-up, so they stay.
+// were loaded at start-up, so glibc never unloads them.
 struct Interposers {
   Interposers() {
     const std::uintptr_t vdso = getauxval(AT_SYSINFO_EHDR);
@@ -99,12 +99,6 @@ struct Interposers {
 
   std::vector<std::unique_ptr<HostLibrary>> libraries;
 };
-
-const HostLibrary* findLoader() {
-  Dl_info info;
-  if (!dladdr(reinterpret_cast<void*>(&findLoader), &info)) return nullptr;
-  return HostLibrary::findLoaded(info.dli_fname);
-}
 
 }  // namespace
 
@@ -137,11 +131,12 @@ const HostLibrary& HostLibrary::open(const char* name) {
 const HostLibrary& HostLibrary::program() { return *immortal<Interposers>().libraries.front(); }
 
 const HostLibrary& HostLibrary::loader() {
-  // Not a guarded static: a thread inside dlopen could wait on the guard while we wait on glibc.
+  // No guarded static: a thread inside dlopen could wait for the guard, and we for dlopen's lock.
   static std::atomic<const HostLibrary*> known{nullptr};
   const HostLibrary* library = known.load(std::memory_order_acquire);
   if (!library) {
-    library = findLoader();
+    Dl_info info;
+    if (dladdr(reinterpret_cast<void*>(&matchesAny), &info)) library = findLoaded(info.dli_fname);
     if (!library) library = &program();
     known.store(library, std::memory_order_release);
   }
@@ -173,7 +168,7 @@ std::uintptr_t HostLibrary::bind(const Elf64_Sym& symbol) const {
   return addressOf(symbol);
 }
 
-// glibc does so only for the calls in teardown/retention.cpp.
+// glibc keeps pointers only for the calls in teardown/retention.cpp.
 bool HostLibrary::mayKeepPointers() const {
   const char* soname = dynamic.soname ? dynamic.soname : "";
   return !isGlibc && !matchesAny(soname, kOpenMp) && !matchesAny(soname, kSanitizers);

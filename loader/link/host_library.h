@@ -10,7 +10,7 @@ namespace pyplex::loader::detail {
 /// Why a library with this soname must be process-wide, or empty if it can be private.
 std::string sharingReason(const char* soname, const std::vector<std::string>& usersPatterns);
 
-/// Whether it is a part of glibc, which has to match the running one wherever a search would lead.
+/// Whether it is a part of glibc, which must match the running glibc, and so is never searched for.
 bool belongsToGlibc(const char* soname);
 
 /// Lives as long as the process, and does not change. Any thread may use it.

@@ -90,21 +90,18 @@ void MappedImage::createTlsModule() {
       std::max<std::size_t>(segment->p_memsz, 1), std::max<std::size_t>(segment->p_align, 1)});
 }
 
-int MappedImage::protectionOf(const Region& region) const {
-  return region.protection | (region.protection & PROT_EXEC ? codeProtection_ : 0);
-}
-
 void MappedImage::setCodeWritable(bool writable) const {
   for (const Region& region : layout_.regions) {
     if (region.protection & PROT_WRITE) continue;
+    const int usual = region.protection | (region.protection & PROT_EXEC ? codeProtection_ : 0);
     protect(bias + region.pages.start, region.pages.size(),
-            writable ? PROT_READ | PROT_WRITE : protectionOf(region));
+            writable ? PROT_READ | PROT_WRITE : usual);
   }
 }
 
 void MappedImage::protectRelro() const {
-  if (layout_.relro.size() != 0)
-    protect(bias + layout_.relro.start, layout_.relro.size(), PROT_READ);
+  const AddressRange& relro = layout_.relro;
+  if (relro.size() != 0) protect(bias + relro.start, relro.size(), PROT_READ);
 }
 
 void MappedImage::tellLeakSanitizer(void (*function)(const void*, std::size_t)) const {

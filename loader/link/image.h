@@ -40,7 +40,6 @@ class MappedImage : public Image {
  private:
   void mapRegions(const base::FileDescriptor& file);
   void createTlsModule();
-  int protectionOf(const Region& region) const;
   void tellLeakSanitizer(void (*function)(const void*, std::size_t)) const;
 
   Layout layout_;

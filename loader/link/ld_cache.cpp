@@ -7,7 +7,6 @@
 #include <memory>
 
 #include "loader/arch/arch.h"
-#include "loader/support/errors.h"
 #include "loader/support/locks.h"
 
 namespace pyplex::loader::detail {
@@ -78,7 +77,7 @@ LdCache parseLdCache(Bytes bytes, std::uint32_t flags) {
 }
 
 std::string findInSystemCache(const std::string& soname) {
-  const base::FileDescriptor file = base::FileDescriptor::openForReading("/etc/ld.so.cache");
+  const auto file = base::FileDescriptor::openForReading("/etc/ld.so.cache");
   if (!file) return {};
   const struct stat status = regularFileStatus(file);
 

@@ -49,7 +49,7 @@ bool LoadTransaction::isNew(const LoadedObject* object) const {
 }
 
 LoadedObject* LoadTransaction::findRoot(const std::string& name, const LoadedObject& caller) {
-  // The caller's paths serve this one search; what it finds inherits only the program's.
+  // The caller's RPATH serves only this search. The library that it finds inherits the program's.
   return find({name, caller.searchRules, links_.program()});
 }
 
@@ -63,7 +63,7 @@ LoadedObject* LoadTransaction::find(const Request& request) try {
 
   LoadedObject* found = nullptr;
   if (isPath) {
-    const base::FileDescriptor file = base::FileDescriptor::openForReading(wanted.c_str());
+    const auto file = base::FileDescriptor::openForReading(wanted.c_str());
     if (!file) throwSystemError("cannot open shared object file");
     found = adoptFile(request, wanted, file);
   } else {
@@ -82,26 +82,25 @@ LoadedObject* LoadTransaction::search(const Request& request) {
 
   trace(links_.id, "searching for ", name);
   LoadedObject* found = nullptr;
-  std::optional<LoadError> wrongArchitecture;
+  std::optional<LoadError> wrongMachine;
   const auto accept = [&](const std::string& path, const char* source) {
     trace(links_.id, "  trying ", path, " (", source, ")");
     try {
-      const base::FileDescriptor file = base::FileDescriptor::openForReading(path.c_str());
+      const auto file = base::FileDescriptor::openForReading(path.c_str());
       if (!file && meansAbsent(errno)) return false;
       if (!file) throwSystemError("cannot open shared object file");
       found = adoptFile(request, path, file);
       return true;
     } catch (const ArchitectureError& error) {
-      if (!wrongArchitecture)
-        wrongArchitecture = cannotLoad(path, request.parent.path, error.what());
+      if (!wrongMachine) wrongMachine = cannotLoad(path, request.parent.path, error.what());
       return false;
     } catch (const FileError& error) {
       throw cannotLoad(path, request.parent.path, error.what());
     }
   };
   if (searchLibrary(request.name, request.rules, links_.libraryPath, accept)) return found;
-  if (wrongArchitecture) throw LoadError(*wrongArchitecture);
-  // The host may have found it along a path of its own.
+  if (wrongMachine) throw LoadError(*wrongMachine);
+  // The host may have loaded a process-wide library from a folder that we do not search.
   if (LoadedObject* shared = shareIfLoaded(name, reason)) return shared;
   // Python packages look for glibc's words to tell a missing library from a broken one.
   throwFileError(concat("cannot open shared object file: No such file or directory (looked in ",
@@ -118,7 +117,7 @@ LoadedObject* LoadTransaction::adoptFile(const Request& request, const std::stri
   }
 
   auto image = std::make_unique<MappedImage>(file, status.st_size);
-  // The soname decides, since conda's libgomp.so.1, say, is a link to LLVM's libomp.so.
+  // Sharing goes by the soname, since conda's libgomp.so.1, say, is a link to LLVM's libomp.so.
   const std::string soname =
       image->dynamic.soname ? image->dynamic.soname : path.substr(path.rfind('/') + 1);
   const std::string reason = sharingReason(soname.c_str(), links_.sharedLibraryPatterns);
@@ -188,7 +187,7 @@ void LoadTransaction::link(LoadedObject& root) {
     object.deepBind = mode_ & RTLD_DEEPBIND;
     withFileContext(object, [&] { findDependencies(object); });
   }
-  // What follows the load must not fail, so it gets its memory now.
+  // Growing the global scope and running constructors must not fail, so they allocate now.
   root.dependenciesFirst();
   links_.globalScope.reserve(links_.objects.size());
   if (links_.objects.size() > firstNew_) {

@@ -16,26 +16,14 @@ void addInPostorder(LoadedObject* object, std::unordered_set<LoadedObject*>& see
 
 LoadedObject::LoadedObject(LinkMap& owner, std::string file,
                            std::unique_ptr<MappedImage> privateCopy)
-    : links(owner), path(std::move(file)), mapped(std::move(privateCopy)), image(*mapped) {
-  noDelete = image.dynamic.noDelete;
-  fillPublicEntry();
-}
+    : links(owner), path(std::move(file)), mapped(std::move(privateCopy)), image(*mapped) {}
 
 LoadedObject::LoadedObject(LinkMap& owner, const HostLibrary& library, std::string reason)
     : links(owner),
       path(library.path),
       host(&library),
       image(library),
-      sharedBecause(std::move(reason)) {
-  noDelete = true;
-  fillPublicEntry();
-}
-
-void LoadedObject::fillPublicEntry() {
-  publicEntry.l_addr = image.bias;
-  publicEntry.l_name = const_cast<char*>(path.c_str());
-  publicEntry.l_ld = static_cast<Elf64_Dyn*>(image.segmentAddress(PT_DYNAMIC));
-}
+      sharedBecause(std::move(reason)) {}
 
 bool LoadedObject::hasName(std::string_view name) const {
   return name == path || (image.dynamic.soname && name == image.dynamic.soname) ||

@@ -39,7 +39,7 @@ class LoadedObject {
   const SymbolTable& symbols() const { return image.dynamic.symbols; }
   bool hasName(std::string_view name) const;
 
-  /// What dlopen returns. As in glibc, it is also the link map.
+  /// What dlopen returns. As in glibc, it is the address of a link_map.
   void* handle() { return &publicEntry; }
 
   /// Itself and all that it needs, breadth first. Its dependencies must have been found.
@@ -63,7 +63,10 @@ class LoadedObject {
   std::pair<dev_t, ino_t> fileIdentity{};
   std::string neededBy;
   SearchRules searchRules;
-  link_map publicEntry{};
+  /// What <link.h> shows of it to debuggers and to dlinfo.
+  link_map publicEntry = {image.bias, const_cast<char*>(path.c_str()),
+                          static_cast<Elf64_Dyn*>(image.segmentAddress(PT_DYNAMIC)), nullptr,
+                          nullptr};
 
   /// In the order of its DT_NEEDED entries.
   ObjectList dependencies;
@@ -75,7 +78,7 @@ class LoadedObject {
   bool global = false;
 
   std::size_t openCount = 0;
-  bool noDelete = false;
+  bool noDelete = host || image.dynamic.noDelete;
   /// How many thread_local destructors in it have yet to run.
   std::atomic<std::size_t> pendingDestructors{0};
   bool constructed = false;
@@ -89,8 +92,6 @@ class LoadedObject {
   std::vector<std::unique_ptr<LazyCall>> lazyCalls;
 
  private:
-  void fillPublicEntry();
-
   ObjectList searchList_;
   ObjectList dependenciesFirst_;
 };

@@ -23,7 +23,7 @@ void ObjectIndex::publish(ObjectList objects) {
     removed_ += inLoadOrder_.size() - objects.size();
   }
   inLoadOrder_.swap(objects);
-  debuggerList_.update(maps);
+  showToDebuggers(debugRecord_, maps);
   const std::lock_guard lookups(tableMutex_);
   byAddress_.swap(sorted);
 }

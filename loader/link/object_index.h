@@ -28,17 +28,15 @@ class ObjectIndex {
   void repairAfterFork() { iterationLock_.repairAfterFork(); }
 
  private:
-  /// Callbacks run under this, as they do under glibc's lock: libgcc keeps a cache that relies on
-  /// it.
+  /// Guards the next four. Callbacks run under it, as under glibc's: libgcc's cache needs that.
   RecursiveLock iterationLock_;
   ObjectList inLoadOrder_;
   unsigned long long added_ = 0;
   unsigned long long removed_ = 0;
+  DebugRecord debugRecord_{};
 
-  std::mutex& tableMutex_;
+  std::mutex& tableMutex_;  // guards `byAddress_`
   ObjectList byAddress_;
-
-  DebuggerList debuggerList_;
 };
 
 }  // namespace pyplex::loader::detail

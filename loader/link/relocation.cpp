@@ -42,7 +42,7 @@ std::uintptr_t bindLazyCall(void* context) noexcept {
 std::intptr_t staticOffsetOf(const Definition& definition) {
   const auto& [object, symbol] = definition;
   if (!object->host) return object->image.tls->makeStatic() + symbol->st_value;
-  // The place is glibc's for good, even after the stub is gone.
+  // glibc keeps the variable at that offset, even after the library that asked for it is closed.
   return StaticBlock::locate(object->path, object->symbols().string(symbol->st_name)).offset();
 }
 
@@ -134,7 +134,7 @@ void Relocator::apply(std::span<const Elf64_Rela> relocations) {
   }
 }
 
-// A C++ library names the same symbol in many vtables, its GOT and its PLT.
+// Cached, since a C++ library names the same symbol in many vtables, its GOT and its PLT.
 Definition Relocator::resolve(std::size_t symbol) {
   if (symbol < resolved_.size() && resolved_[symbol] != 0) {
     return definitions_[resolved_[symbol] - 1];

@@ -1,3 +1,21 @@
+// Relocation: filling in the addresses that a library could not know when it was linked.
+//
+// A library is linked as if it began at address 0, and is mapped at some other address, its load
+// bias. Its code is shared between copies and never changes, so it reaches everything outside
+// itself through a table of pointers in its data, the GOT. Each relocation names one such word (or
+// a pointer in a vtable, say), a symbol, an addend, and the formula that makes the word from them:
+//
+//   static int x; int* p = &x;   Relative: the bias plus x's link-time address. Most are this kind
+//   extern int y; ... y ...      GotEntry: the address of y, wherever symbol_lookup.h finds it
+//   puts("hello")                PltEntry: the same for a function, which a stub then jumps to
+//
+// Each architecture numbers its formulas differently. arch/ maps them to RelocationKind, so the
+// loop is written once. ld.so may put off a PltEntry until the first call; we bind every function
+// at once, and put off only one that nothing defines yet.
+//
+// Two kinds must wait for the rest. Initial-exec TLS hands glibc a copy of a TLS template, which
+// may hold pointers. An IFUNC's address comes from running its resolver, which picks code for this
+// CPU and may itself use the GOT. Last, the part called RELRO becomes read-only.
 #pragma once
 
 #include "loader/link/symbol_lookup.h"
@@ -12,11 +30,11 @@ class Relocator {
   /// With `lazy`, a call to an undefined function is an error only once it is made.
   Relocator(LoadedObject& object, const ObjectList& scope, bool lazy);
 
-  /// Everything that is plain arithmetic.
+  /// Everything that need not wait.
   void relocateData();
-  /// Initial-exec TLS. glibc takes a copy of the variables, so they had to be relocated first.
+  /// Initial-exec TLS.
   void relocateStaticTls();
-  /// Runs IFUNC resolvers, which may use anything above, and then applies RELRO.
+  /// Runs IFUNC resolvers, and then applies RELRO.
   void finish();
 
   LoadedObject& object() const { return object_; }

@@ -32,7 +32,7 @@ std::string folderOf(const std::string& path) {
   return concat(current, "/", folder);
 }
 
-// Distributions differ in where libraries live, and glibc's own place tells.
+// Distributions differ in where libraries live, so we go by the folder that glibc is in.
 std::string glibcFolder() { return folderOf(HostLibrary::open(LIBC_SO).path); }
 
 Folders defaultFolders() {
@@ -71,7 +71,7 @@ SearchRules SearchRules::ofProgram(const std::string& path) try {
   // A program's $ORIGIN follows symbolic links, which a venv's Python is. A library's does not.
   char realPath[PATH_MAX];
   if (!realpath(path.c_str(), realPath)) throwSystemError("cannot open it");
-  const base::FileDescriptor descriptor = base::FileDescriptor::openForReading(realPath);
+  const auto descriptor = base::FileDescriptor::openForReading(realPath);
   if (!descriptor) throwSystemError("cannot open it");
   const Mapping file = Mapping::ofFile(descriptor);
   const Segments segments = parseSegmentsOfFile(file.bytes(), kArch.machine);

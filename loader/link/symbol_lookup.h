@@ -1,4 +1,21 @@
-// Which library's definition a name means. Callers hold the namespace's load lock.
+// Symbol lookup: which library's definition a name means.
+//
+// An undefined symbol is only a name, and does not say which library has it. The loader walks a
+// list of libraries, called a scope, and the first that defines the name wins, even over the user's
+// own definition. That is how one library interposes on another. Two scopes are searched in turn:
+//
+// 1. The global scope: libc, then whatever was opened with RTLD_GLOBAL. An extension module finds
+//    PyLong_FromLong here, without naming libpython.
+// 2. The local scope: the library that dlopen was asked for and all that it needs, breadth first.
+//
+// Each namespace has its own scopes, and that is all the isolation there is: two copies of numpy
+// ask for the same name, and each finds its own libpython. Some rules bend the order. RTLD_DEEPBIND
+// swaps the scopes, and -Bsymbolic puts the user first. A hidden or protected symbol needs no
+// search. An STB_GNU_UNIQUE one, such as a static in an inline function, means the first definition
+// that the namespace has used, whatever the scope. A name may also ask for a version, as
+// memcpy@GLIBC_2.14 does; elf/symbol_table.h matches that, and the name, within one library.
+//
+// Callers hold the namespace's load lock.
 #pragma once
 
 #include "loader/link/link_map.h"

@@ -10,13 +10,13 @@
 
 namespace pyplex::loader::detail {
 
-/// A cause that does not name its file yet. Whoever knows the file turns it into a LoadError.
+/// Says what is wrong, but not with which file. A caller that knows the file makes it a LoadError.
 class FileError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// The file is a library for another machine, so a search passes over it.
+/// The file is a library for another machine, so a search skips it.
 class ArchitectureError : public FileError {
  public:
   using FileError::FileError;
@@ -60,8 +60,10 @@ std::string concat(const Parts&... parts) {
 }
 
 template <typename... Parts>
-void trace(int namespaceId, const Parts&... parts) {
+void trace(int namespaceId, const Parts&... parts) noexcept try {
   if (tracing()) writeTrace(namespaceId, concat(parts...));
+} catch (const std::bad_alloc&) {
+  // A trace is not worth a failure.
 }
 
 std::string hexadecimal(std::uintptr_t value);

@@ -16,20 +16,16 @@ constinit std::mutex theProcessMutex;
 
 std::mutex& processMutex() { return theProcessMutex; }
 
-// Relaxed is enough for the owner: a thread can only read its own name there if it wrote it.
+// Relaxed is enough for the owner: a thread can only read its own id there if it wrote it.
 void RecursiveLock::lock() {
-  if (owner_.load(std::memory_order_relaxed) != pthread_self()) {
-    mutex_.lock();
-    owner_.store(pthread_self(), std::memory_order_relaxed);
-  }
+  if (owner_.load(std::memory_order_relaxed) != pthread_self()) mutex_.lock();
+  owner_.store(pthread_self(), std::memory_order_relaxed);
   ++depth_;
 }
 
 bool RecursiveLock::try_lock() {
-  if (owner_.load(std::memory_order_relaxed) != pthread_self()) {
-    if (!mutex_.try_lock()) return false;
-    owner_.store(pthread_self(), std::memory_order_relaxed);
-  }
+  if (owner_.load(std::memory_order_relaxed) != pthread_self() && !mutex_.try_lock()) return false;
+  owner_.store(pthread_self(), std::memory_order_relaxed);
   ++depth_;
   return true;
 }

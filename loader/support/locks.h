@@ -19,14 +19,14 @@
 
 namespace pyplex::loader::detail {
 
-/// Unlike std::recursive_mutex, it knows its owner by a name that survives a fork.
+/// Unlike std::recursive_mutex, it knows its owner by pthread_self(), which survives a fork.
 class RecursiveLock {
  public:
   void lock();
   bool try_lock();
   void unlock();
 
-  /// Frees the lock if its owner did not make it into the child.
+  /// For the child of a fork: frees the lock if a thread other than this one held it.
   void repairAfterFork();
 
  private:

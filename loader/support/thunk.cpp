@@ -12,7 +12,7 @@ namespace {
 
 // A chunk is this many bytes of code, then as many of records. It is a multiple of every page size.
 constexpr std::size_t kHalfChunk = 64 * 1024;
-// Each thunk starts with a landing pad.
+// Thunks can take all the protection that the CPU has, since each starts with a BTI landing pad.
 constexpr std::uint32_t kEveryFeature = UINT32_MAX;
 static_assert(sizeof(Thunk::Record) == kThunkSize);
 
@@ -48,7 +48,7 @@ Thunk::Thunk(Handler handler, void* context)
 Thunk::Thunk(Resolver resolver, void* context)
     : Thunk({pyplexLazyEntry, reinterpret_cast<void (*)()>(resolver), context, nullptr}) {}
 
-Thunk::Thunk(Direct target, void* context) : Thunk({nullptr, target.function, context, nullptr}) {}
+Thunk::Thunk(Direct target, void* context) : Thunk({nullptr, target, context, nullptr}) {}
 
 Thunk::Thunk(const Record& contents) {
   Pool& pool = immortal<Pool>();

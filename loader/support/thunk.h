@@ -34,9 +34,7 @@ class Thunk {
   /// Both pointers of CallArguments travel in registers, which the assembly relies on.
   using Handler = std::uintptr_t (*)(void* context, CallArguments arguments);
   using Resolver = std::uintptr_t (*)(void* context);
-  struct Direct {
-    void (*function)();
-  };
+  using Direct = void (*)();
 
   /// What the assembly reads. Each lies at a fixed distance from its code.
   struct Record {

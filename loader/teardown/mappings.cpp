@@ -56,7 +56,7 @@ void remember(AddressRange range, const Teardown* owner) noexcept try {
 
 void* map(Teardown& caller, void* address, std::size_t size, int protection, int flags, int file,
           off_t offset) noexcept {
-  // What goes over someone else's mapping becomes theirs.
+  // A fixed mapping belongs to the owner of the range that it replaces, which may be the host.
   const Teardown* owner = flags & MAP_FIXED ? forget(pagesAt(address, size)) : &caller;
   void* result = mmap(address, size, protection, flags, file, offset);
   if (result != MAP_FAILED) remember(pagesAt(result, size), owner);

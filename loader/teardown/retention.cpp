@@ -1,5 +1,5 @@
 // Calls that leave glibc or the kernel with a pointer into the namespace, which it may follow at
-// any later time. After one of them, the namespace's memory is never released.
+// any later time. Each of them pins the namespace, so that its memory is never released.
 #include <cstdio>
 
 #include "loader/teardown/teardown.h"

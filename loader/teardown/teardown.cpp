@@ -47,15 +47,17 @@ void Teardown::release(std::function<void()> afterwards) noexcept {
   if (process_.signals.hasRelay()) pin("its signal handlers are installed");
   process_.timers.stop();
   // A thread that has just been joined by its language's own means may need a moment to end.
-  for (int turn = 0; turn < 50 && !pinReason_.load() && hasThreads(); ++turn) {
-    if (!tryToStopThreadPools(nullptr)) usleep(1000);
-  }
   std::unique_lock lock(mutex_);
+  for (int turn = 0; turn < 50 && !pinReason_.load() && !threads_.empty(); ++turn) {
+    lock.unlock();
+    if (!tryToStopThreadPools(nullptr)) usleep(1000);
+    lock.lock();
+  }
   state_.store(State::Deferred);
   const bool noThreadIsLeft = threads_.empty();
   lock.unlock();
   if (noThreadIsLeft) return unmapEverything();
-  traceRelease("keeping its memory until its threads have ended");
+  trace(links_.id, "keeping its memory until its threads have ended");
 }
 
 // The fork handlers of the libraries that the running threads began in, or none unless each of
@@ -121,7 +123,7 @@ void Teardown::unmapEverything() noexcept {
   process_.timers.stop();
   std::unique_lock lock(links_.loadLock, std::defer_lock);
   if (const char* reason = findReasonToStay(lock)) {
-    return traceRelease("keeping its memory for good: ", reason);
+    return trace(links_.id, "keeping its memory for good: ", reason);
   }
   try {
     links_.index.publish({&links_.program()});
@@ -133,14 +135,8 @@ void Teardown::unmapEverything() noexcept {
   unmapLeftovers();
   process_.heap->release();
   lock.unlock();
-  traceRelease("released its memory");
+  trace(links_.id, "released its memory");
   if (const auto afterwards = std::exchange(afterRelease_, nullptr)) afterwards();
-}
-
-void Teardown::traceRelease(const char* what, const char* detail) const noexcept try {
-  trace(links_.id, what, detail);
-} catch (const std::bad_alloc&) {
-  return;
 }
 
 }  // namespace pyplex::loader::detail

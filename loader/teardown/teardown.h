@@ -49,7 +49,6 @@ class Teardown {
     Thread(Teardown& teardown, void* (*start)(void*), void* data)
         : owner(teardown), routine(start), argument(data) {}
     static void* run(void* self);
-    bool belongsTo(const DestructorGate& gate) const noexcept override;
     void afterDestructors() noexcept override;
     void end() noexcept override;
 
@@ -67,13 +66,11 @@ class Teardown {
   bool tryToStopThreadPools(const Thread* caller) noexcept;
   const char* findReasonToStay(std::unique_lock<RecursiveLock>& loadLock) noexcept;
   void unmapEverything() noexcept;
-  void traceRelease(const char* what, const char* detail = "") const noexcept;
 
   // threads.cpp
   static int createThread(Teardown& self, pthread_t* result, const pthread_attr_t* attributes,
                           void* (*routine)(void*), void* argument) noexcept;
   static int pauseThread(Teardown& self);
-  bool hasThreads() const noexcept;
   /// Where each thread began that is not ending. Throws std::bad_alloc.
   std::vector<const void*> threadRoutines() const;
 

@@ -20,6 +20,7 @@ int Teardown::createThread(Teardown& self, pthread_t* result, const pthread_attr
 // Not noexcept: pthread_exit may unwind through it.
 void* Teardown::Thread::run(void* self) {
   auto& thread = *static_cast<Thread*>(self);
+  thread.gate = &thread.owner.process_.gate;
   try {
     currentThread().started = &thread;
   } catch (const std::bad_alloc&) {
@@ -34,7 +35,7 @@ void* Teardown::Thread::run(void* self) {
 // runs none of its code.
 int Teardown::pauseThread(Teardown& self) {
   ThreadState* state = pyplexThread.state;
-  const bool isOurs = state && state->started && state->started->belongsTo(self.process_.gate);
+  const bool isOurs = state && state->started && state->started->gate == &self.process_.gate;
   if (!isOurs || !self.process_.signals.signalsAreVirtual()) return pause();
   while (self.state_.load() == State::InUse) {
     if (usleep(20'000) != 0) return -1;
@@ -42,10 +43,6 @@ int Teardown::pauseThread(Teardown& self) {
   state->destructors.clear();
   state->keyValues.clear();
   longjmp(static_cast<Thread*>(state->started)->exitPoint, 1);
-}
-
-bool Teardown::Thread::belongsTo(const DestructorGate& gate) const noexcept {
-  return &gate == &owner.process_.gate;
 }
 
 // This may have been the last thread that kept the pools from being stopped.
@@ -64,11 +61,6 @@ void Teardown::Thread::end() noexcept {
   const bool isLast = teardown.state_.load() == State::Deferred && teardown.threads_.empty();
   lock.unlock();
   if (isLast) teardown.unmapEverything();
-}
-
-bool Teardown::hasThreads() const noexcept {
-  const std::lock_guard lock(mutex_);
-  return !threads_.empty();
 }
 
 std::vector<const void*> Teardown::threadRoutines() const {

@@ -1,6 +1,5 @@
-// A key's slot counts its creations and deletions, and each thread's value remembers the count that
-// it was set under. So a key that is deleted and reused reads as null without a visit to any
-// thread.
+// A key's slot has a generation, which counts its creations and deletions. Each thread's value
+// records the generation that it was set in, so a reused key reads as null in every thread.
 #include "loader/tls/keys.h"
 
 #include <cerrno>
@@ -19,7 +18,7 @@ constexpr std::size_t kChunkSize = 256;
 constexpr std::size_t kMaxChunks = 4096;
 
 struct Slot {
-  // Odd while the key exists. Relaxed will do: whoever uses a key has learned of its creation.
+  // Odd while the key exists. Relaxed will do: a key's creation happens before its use.
   std::atomic<std::uint64_t> generation{0};
   void (*destructor)(void*) = nullptr;
   DestructorGate* gate = nullptr;

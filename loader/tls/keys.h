@@ -19,7 +19,7 @@ void deleteKeysOf(const DestructorGate& gate) noexcept;
 
 void runKeyDestructors(ThreadState& thread);
 
-/// Disarms the destructors that lie in code which is about to be unmapped.
+/// Drops the destructors that lie in code which is about to be unmapped.
 void forgetKeyDestructors(AddressRange code);
 
 }  // namespace pyplex::loader::detail

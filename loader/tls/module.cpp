@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
 
 #include "loader/arch/arch.h"
 #include "loader/support/errors.h"
@@ -102,7 +101,7 @@ std::map<std::uint64_t, std::intptr_t> TlsModule::makeStatic(
     if (offset > contents_.size || size > contents_.size - offset) {
       throwDamaged("a thread-local variable lies outside its segment");
     }
-    // Its place in the module is aligned at least as strictly as it needs.
+    // ELF records no alignment for a variable, so it keeps whatever its offset happens to have.
     const std::uint64_t bits = offset | contents_.alignment;
     const std::size_t alignment = size == 1 ? 1 : bits & -bits;
     strictest = std::max(strictest, alignment);

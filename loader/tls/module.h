@@ -1,9 +1,24 @@
-// Thread-local storage for loaded code.
+// Thread-local storage (TLS) for loaded code.
 //
-// Code reaches a variable through a module number and an offset: by calling __tls_get_addr, or a
-// TLSDESC resolver. Both are ours, and index a per-thread array of blocks (see the assembly in
-// arch/). A null entry sends them to the slow path here, which fills it. Module numbers are never
-// reused, so an entry cannot go stale, and the fast path needs no check of a generation.
+// A library's thread_local variables lie in its PT_TLS segment, which is only a template: each
+// thread needs a copy of it, called a block. A library with such a segment is a module, and has a
+// number. So a variable is a module and an offset, and its address differs from thread to thread.
+// The compiler has chosen one of three ways to find that address:
+//
+// - __tls_get_addr, the default on x86-64. Relocations put the module and the offset in the GOT,
+//   and the code calls this function with them.
+// - A TLS descriptor, the default on aarch64. A relocation puts a function and its argument in the
+//   GOT. The code calls it, and expects every register but the result to survive.
+// - Initial-exec. There is no call: the code adds a distance from the GOT to the thread pointer, a
+//   register. So the block must lie at that distance in every thread, which is called static TLS.
+//
+// glibc knows nothing of our libraries, so we provide the first two ourselves. The assembly in
+// arch/ indexes this thread's array of blocks (thread_state.h) by the module's number. A null entry
+// sends it to pyplexTlsSlowPath, which copies the template. Numbers are never reused, so an entry
+// cannot go stale, and the fast path has no generation to check, as glibc's has.
+//
+// Only glibc can provide the third, since it lays out each new thread. static_block.h gets room
+// from it, and static_variables.h keeps that room small.
 #pragma once
 
 #include <map>
@@ -38,7 +53,7 @@ class TlsModule {
   /// For initial-exec code: moves a private module to the same distance from the thread pointer in
   /// all threads, and returns that. Its template must be relocated. Throws FileError.
   std::intptr_t makeStatic();
-  /// The same for some variables alone, which nothing else reaches. Maps their offsets in the
+  /// Moves only these variables, which only initial-exec code reaches. Maps their offsets in the
   /// module to their distances from the thread pointer.
   std::map<std::uint64_t, std::intptr_t> makeStatic(std::span<const TlsVariable> variables);
 
@@ -55,7 +70,7 @@ class TlsModule {
   TlsTemplate contents_;
   std::size_t glibcModule_ = 0;
   std::optional<StaticBlock> staticVariables_;
-  // These two are guarded by the process mutex.
+  // processMutex() guards the two below.
   std::optional<StaticBlock> staticBlock_;
   bool hasDynamicBlocks_ = false;
 };

@@ -85,8 +85,8 @@ std::string generate(const TlsTemplate& contents, const std::string& library,
   return file;
 }
 
-// glibc takes a path that it has seen before for the same library, and descriptor numbers repeat.
-// So each path spells a serial number, in components that change nothing.
+// glibc takes a path that it has seen before to mean the same library, and descriptor numbers
+// repeat. So each path spells a serial number in binary, with "./" and "/", which change nothing.
 std::string uniquePath(const base::FileDescriptor& file, std::uint64_t serial) {
   // Not "self": a debugger opens the path too, and would find a pipe of its own there and hang.
   char process[32] = {};
@@ -113,7 +113,7 @@ StaticBlock StaticBlock::locate(const std::string& library, const std::string& s
 }
 
 void StaticBlock::closeLater() noexcept {
-  auto& deferred = immortal<std::list<Opened>>();  // the constructor has made it
+  auto& deferred = immortal<std::list<Opened>>();  // exists, so this cannot throw
   const std::lock_guard lock(processMutex());
   deferred.splice(deferred.end(), library_);
 }
@@ -125,7 +125,7 @@ void StaticBlock::closeDeferred() {
     const std::lock_guard lock(processMutex());
     due.swap(deferred);
   }
-  // glibc takes room back only from the end.
+  // The latest first, since glibc reclaims static TLS only from the end.
   due.sort([](const Opened& a, const Opened& b) { return a.serial < b.serial; });
   while (!due.empty()) due.pop_back();
 }

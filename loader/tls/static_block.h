@@ -1,7 +1,6 @@
-// Initial-exec code expects its variables at a fixed distance from the thread pointer, and only
-// glibc can hand out such room and fill it in every thread. So we generate a tiny library that
-// holds a copy of the variables and one relocation, let glibc load it, and read the distance from
-// there.
+// Room in static TLS, which only glibc can hand out and fill in every thread. We generate a tiny
+// library with a copy of the variables and one initial-exec relocation, and let glibc load it. The
+// relocated word is then the variables' distance from the thread pointer.
 #pragma once
 
 #include <list>
@@ -23,14 +22,14 @@ struct TlsTemplate {
 class StaticBlock {
  public:
   static StaticBlock reserve(const TlsTemplate& contents);
-  /// Has glibc fix the place of a variable in a library that it has loaded itself.
+  /// Has glibc move a variable of a process-wide library into static TLS.
   static StaticBlock locate(const std::string& library, const std::string& symbol);
 
   /// From the thread pointer to the block or the variable.
   std::intptr_t offset() const { return offset_; }
 
-  /// Leaves the library for the next factory to close. Closing takes glibc's load lock, whose
-  /// holder may be waiting for this thread, as a plug-in's destructor waits for its interpreters.
+  /// Leaves the dlclose to the next reserve or locate. It takes glibc's load lock, whose holder may
+  /// be waiting for this thread, as a plug-in's destructor waits for its interpreters.
   void closeLater() noexcept;
 
  private:

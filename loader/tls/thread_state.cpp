@@ -1,6 +1,5 @@
 #include "loader/tls/thread_state.h"
 
-#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,8 +16,6 @@ extern "C" {
 }
 
 namespace {
-
-pthread_key_t threadKey();
 
 // glibc calls key destructors in rounds. We keep the state for a second round, so that those of the
 // host's destructors that call into a namespace still find their thread's variables.
@@ -40,6 +37,8 @@ void onThreadExit(void* value) {
   if (started) started->end();
 }
 
+}  // namespace
+
 pthread_key_t threadKey() {
   static const pthread_key_t key = [] {
     pthread_key_t created;
@@ -50,10 +49,6 @@ pthread_key_t threadKey() {
   }();
   return key;
 }
-
-}  // namespace
-
-void reserveThreadKey() { threadKey(); }
 
 ThreadState& currentThread() {
   if (!pyplexThread.state) {
@@ -78,7 +73,7 @@ void runDestructor(const ThreadState::Destructor& destructor) {
   };
   DestructorGate& gate = *destructor.gate;
   ThreadState& thread = *pyplexThread.state;
-  if (thread.started && thread.started->belongsTo(gate)) return gate.run(call);
+  if (thread.started && thread.started->gate == &gate) return gate.run(call);
   while (!gate.runOnHostThread(call)) {
     // The wait is bounded, since whoever has paused host threads may be joining this one.
     if (++thread.millisecondsPaused > 1000) {

@@ -1,6 +1,8 @@
-// What the loader keeps for each thread. It appears on first use, so threads that are older than a
-// load need no visit, and goes when the thread ends, through the loader's only pthread key.
+// What the loader keeps for each thread. A thread creates it on first use, so a load need not
+// touch existing threads. The destructor of the loader's only pthread key frees it.
 #pragma once
+
+#include <pthread.h>
 
 #include <atomic>
 #include <cstdint>
@@ -17,14 +19,13 @@ struct ThreadCache;
 struct UnwindGuard;
 
 /// A thread that a namespace has started. The thread itself calls these as it ends.
-class StartedThread {
- public:
-  /// Whether that namespace is the one with this gate.
-  virtual bool belongsTo(const DestructorGate& gate) const noexcept = 0;
+struct StartedThread {
   /// Its thread-local destructors have run, and its TLS is still there.
   virtual void afterDestructors() noexcept = 0;
   /// Its TLS is gone, and it will run no more loaded code. This destroys the object.
   virtual void end() noexcept = 0;
+
+  const DestructorGate* gate = nullptr;  // of that namespace
 
  protected:
   ~StartedThread() = default;
@@ -74,7 +75,7 @@ struct ThreadTable {
   ThreadState* state;
   /// The innermost callWithCleanup that this thread is in.
   UnwindGuard* guard;
-  /// Of the private heap that this thread allocated from last, or null.
+  /// The cache of the private heap that this thread allocated from last, or null.
   ThreadCache* cache;
 };
 
@@ -86,8 +87,8 @@ extern "C" {
 /// See setNewThreadHook.
 inline std::atomic<void (*)() noexcept> newThreadHook{nullptr};
 
-/// Takes the loader's pthread key if it has none yet. Throws LoadError.
-void reserveThreadKey();
+/// The loader's one key from glibc, which the first call creates. That call may throw LoadError.
+pthread_key_t threadKey();
 
 /// Throws std::bad_alloc.
 ThreadState& currentThread();
