@@ -17,7 +17,7 @@ namespace {
 
 struct PrivateHeap {
   Namespace space{withPrivateHeap()};
-  Library library = space.load(fixture("tenant"));
+  Library library = space.load(fixture("workload"));
   void* (*malloc)(size_t) = library.symbol<void*(size_t)>("malloc");
   void* (*calloc)(size_t, size_t) = library.symbol<void*(size_t, size_t)>("calloc");
   void* (*realloc)(void*, size_t) = library.symbol<void*(void*, size_t)>("realloc");

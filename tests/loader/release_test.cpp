@@ -11,9 +11,9 @@
 namespace pyplex::loader::test {
 namespace {
 
-struct Tenant {
-  explicit Tenant(const NamespaceOptions& options = withPrivateHeap(),
-                  const std::string& name = "tenant")
+struct Workload {
+  explicit Workload(const NamespaceOptions& options = withPrivateHeap(),
+                    const std::string& name = "workload")
       : space(options), library(space.load(fixture(name))) {}
 
   /// Whether the memory went at once.
@@ -31,52 +31,52 @@ struct Tenant {
 };
 
 TEST(Release, UnmapsLibrariesHeapAndMappingsAndNothingElse) {
-  Tenant tenant, neighbour;
+  Workload workload, neighbour;
   const size_t page = getpagesize();
-  auto* pages = static_cast<char*>(tenant.library.symbol<void*(size_t)>("mapPages")(3 * page));
+  auto* pages = static_cast<char*>(workload.library.symbol<void*(size_t)>("mapPages")(3 * page));
   // The middle page changes hands.
-  tenant.library.symbol<int(void*, size_t)>("munmap")(pages + page, page);
+  workload.library.symbol<int(void*, size_t)>("munmap")(pages + page, page);
   ASSERT_EQ(mmap(pages + page, page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
             pages + page);
   const std::vector<void*> own = {
-      tenant.code, tenant.malloc(10), tenant.malloc(1 << 20), tenant.malloc(64 << 20),
-      pages,       pages + 2 * page};
+      workload.code, workload.malloc(10), workload.malloc(1 << 20), workload.malloc(64 << 20),
+      pages,         pages + 2 * page};
   void* others = neighbour.malloc(10);
 
-  ASSERT_TRUE(tenant.release());
+  ASSERT_TRUE(workload.release());
   for (void* address : own) EXPECT_FALSE(isMapped(address));
   EXPECT_TRUE(isMapped(pages + page) && isMapped(others) && isMapped(neighbour.code));
-  EXPECT_TRUE(tenant.space.libraries().empty());
-  EXPECT_THROW(tenant.space.load(fixture("tenant")), LoadError);
+  EXPECT_TRUE(workload.space.libraries().empty());
+  EXPECT_THROW(workload.space.load(fixture("workload")), LoadError);
   munmap(pages + page, page);
 }
 
 TEST(Release, WaitsForTheLastThreadHoweverItEnds) {
   for (const int leaveByExit : {0, 1}) {
-    Tenant tenant;
-    const int wakeUp = tenant.library.symbol<int(int)>("startThread")(leaveByExit);
-    EXPECT_FALSE(tenant.release());
-    EXPECT_TRUE(isMapped(tenant.code));
+    Workload workload;
+    const int wakeUp = workload.library.symbol<int(int)>("startThread")(leaveByExit);
+    EXPECT_FALSE(workload.release());
+    EXPECT_TRUE(isMapped(workload.code));
     ASSERT_EQ(write(wakeUp, "", 1), 1);
-    tenant.done.get();
+    workload.done.get();
     close(wakeUp);
   }
 }
 
 TEST(Release, StopsAThreadPoolThatStopsForAFork) {
-  Tenant tenant(withPrivateHeap(), "landlord");
-  tenant.space.load(fixture("tenant"));  // as threadpoolctl opens the libraries that it finds
-  tenant.library.symbol<void()>("startPool")();
-  EXPECT_TRUE(tenant.release());
+  Workload workload(withPrivateHeap(), "workload_user");
+  workload.space.load(fixture("workload"));  // as threadpoolctl opens the libraries that it finds
+  workload.library.symbol<void()>("startPool")();
+  EXPECT_TRUE(workload.release());
 }
 
 TEST(Release, StopsThePoolOnceTheOtherThreadsHaveEnded) {
-  Tenant tenant(withPrivateHeap(), "landlord");
-  tenant.library.symbol<void()>("startPool")();
-  const int wakeUp = tenant.space.load(fixture("giver")).symbol<int(int)>("startThread")(0);
-  EXPECT_FALSE(tenant.release());
+  Workload workload(withPrivateHeap(), "workload_user");
+  workload.library.symbol<void()>("startPool")();
+  const int wakeUp = workload.space.load(fixture("giver")).symbol<int(int)>("startThread")(0);
+  EXPECT_FALSE(workload.release());
   ASSERT_EQ(write(wakeUp, "", 1), 1);
-  EXPECT_EQ(tenant.done.wait_for(std::chrono::minutes(1)), std::future_status::ready);
+  EXPECT_EQ(workload.done.wait_for(std::chrono::minutes(1)), std::future_status::ready);
   close(wakeUp);
 }
 
@@ -91,20 +91,20 @@ TEST(Release, GivesStaticTlsBackToGlibc) {
 }
 
 TEST(Release, HostThreadsOutliveItWithoutRunningItsDestructors) {
-  Tenant tenant, next;
+  Workload workload, next;
   int before = 0, after = 0;
-  const auto countThreadExit = tenant.library.symbol<void(int*)>("countThreadExit");
+  const auto countThreadExit = workload.library.symbol<void(int*)>("countThreadExit");
   std::thread(countThreadExit, &before).join();
   std::promise<void> used;
   std::thread survivor([&] {
     countThreadExit(&after);
-    tenant.malloc(10);
+    workload.malloc(10);
     used.set_value();
-    tenant.done.wait();
+    workload.done.wait();
     EXPECT_NE(next.malloc(10), nullptr);
   });
   used.get_future().wait();
-  tenant.space.release([&] { tenant.released->set_value(); });
+  workload.space.release([&] { workload.released->set_value(); });
   survivor.join();
   EXPECT_EQ(before, 2);
   EXPECT_EQ(after, 0);
@@ -112,26 +112,27 @@ TEST(Release, HostThreadsOutliveItWithoutRunningItsDestructors) {
 
 TEST(Release, KeepsWhatSomethingOutsideMayPointInto) {
   const auto staysAfter = [](const NamespaceOptions& options, auto action) {
-    Tenant tenant(options);
-    action(tenant);
-    return !tenant.release() && isMapped(tenant.code);
+    Workload workload(options);
+    action(workload);
+    return !workload.release() && isMapped(workload.code);
   };
-  EXPECT_TRUE(staysAfter({}, [](Tenant&) {}));
-  EXPECT_FALSE(staysAfter(withPrivateHeap(), [](Tenant& tenant) {
-    EXPECT_NE(tenant.library.findSymbol("fmemopen"), nullptr);  // only a call counts
+  EXPECT_TRUE(staysAfter({}, [](Workload&) {}));
+  EXPECT_FALSE(staysAfter(withPrivateHeap(), [](Workload& workload) {
+    EXPECT_NE(workload.library.findSymbol("fmemopen"), nullptr);  // only a call counts
   }));
-  EXPECT_TRUE(staysAfter(withPrivateHeap(), [](Tenant& tenant) {
-    auto* open = tenant.library.symbol<FILE*(void*, size_t, const char*)>("fmemopen");
-    EXPECT_EQ(fclose(open(tenant.malloc(100), 100, "w")), 0);
+  EXPECT_TRUE(staysAfter(withPrivateHeap(), [](Workload& workload) {
+    auto* open = workload.library.symbol<FILE*(void*, size_t, const char*)>("fmemopen");
+    EXPECT_EQ(fclose(open(workload.malloc(100), 100, "w")), 0);
   }));
-  EXPECT_TRUE(staysAfter(withPrivateHeap(), [](Tenant& tenant) {
+  EXPECT_TRUE(staysAfter(withPrivateHeap(), [](Workload& workload) {
     FILE* stream = tmpfile();
-    tenant.library.symbol<void(FILE*, void*)>("setbuf")(stream, tenant.malloc(BUFSIZ));
+    workload.library.symbol<void(FILE*, void*)>("setbuf")(stream, workload.malloc(BUFSIZ));
     fclose(stream);
   }));
   NamespaceOptions sharing = defaultOptions();
   sharing.privateHeap = true;
-  EXPECT_TRUE(staysAfter(sharing, [](Tenant& tenant) { tenant.space.load(fixture("shared")); }));
+  EXPECT_TRUE(
+      staysAfter(sharing, [](Workload& workload) { workload.space.load(fixture("shared")); }));
 }
 
 }  // namespace
