@@ -51,7 +51,7 @@ LinkHooks NamespaceState::makeHooks(std::function<void(const Library&)> onShared
 
 void setNewThreadHook(void (*hook)() noexcept) noexcept { newThreadHook = hook; }
 
-void runWithoutVisitors(Namespace& space, void (*action)()) {
+void runWithHostDestructorsPaused(Namespace& space, void (*action)()) {
   DestructorGate& gate = NamespaceState::gateOf(space);
   gate.pauseHostThreads();
   action();

@@ -15,6 +15,7 @@ namespace pyplex::loader::detail {
 /// Calls `action` while only the threads that the namespace has started may run its thread-local
 /// destructors. Those that a host thread has begun get about a second to finish first. A host
 /// thread that ends meanwhile waits about a second, and then skips them.
-[[gnu::visibility("default")]] void runWithoutVisitors(Namespace& space, void (*action)());
+[[gnu::visibility("default")]] void runWithHostDestructorsPaused(Namespace& space,
+                                                                 void (*action)());
 
 }  // namespace pyplex::loader::detail

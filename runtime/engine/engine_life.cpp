@@ -102,7 +102,7 @@ void Engine::finalize() noexcept {
     bridge_->leave(token);
     // A host thread that ended now, with a Python object in torch's thread-local state, would ask
     // for the GIL, and Python would park it for good.
-    loader::detail::runWithoutVisitors(*namespace_, bridge_->finalize);
+    loader::detail::runWithHostDestructorsPaused(*namespace_, bridge_->finalize);
   }
   stackSource_.detach();
   hostRefs_->dropAfterFinalizing();
