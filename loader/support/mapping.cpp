@@ -8,7 +8,7 @@
 namespace pyplex::loader::detail {
 namespace {
 
-void unmap(std::uintptr_t start, std::size_t size) {
+void unmapPages(std::uintptr_t start, std::size_t size) {
   if (size != 0) munmap(reinterpret_cast<void*>(start), size);
 }
 
@@ -23,7 +23,7 @@ struct stat regularFileStatus(const base::FileDescriptor& file) {
   return status;
 }
 
-Mapping::~Mapping() { unmap(start_, size_); }
+Mapping::~Mapping() { unmapPages(start_, size_); }
 
 Mapping Mapping::anonymous(std::size_t size, int protection, std::size_t alignment,
                            std::size_t remainder) {
@@ -32,8 +32,8 @@ Mapping Mapping::anonymous(std::size_t size, int protection, std::size_t alignme
   if (address == MAP_FAILED) throwSystemError("cannot reserve memory (see vm.max_map_count)");
   const auto first = reinterpret_cast<std::uintptr_t>(address);
   const std::uintptr_t start = first + ((remainder - first) & (alignment - 1));
-  unmap(first, start - first);
-  unmap(start + size, first + padded - (start + size));
+  unmapPages(first, start - first);
+  unmapPages(start + size, first + padded - (start + size));
   return {start, size};
 }
 
