@@ -1,50 +1,55 @@
-# What both programs are made of.
-add_library(pyplex_commands STATIC prompt/prompt.cpp pyplex/command_line.cpp pyplex/python_host.cpp)
-pyplex_target(pyplex_commands)
-target_link_libraries(pyplex_commands PUBLIC pyplex_tool_support PRIVATE pyplex_deps::cli11)
-set(python_modules prompt/_pyplex_console.py prompt/_pyplex_prompt.py pyplex/_pyplex_main.py
-                   pyplex/_pyplex_doctor.py pyplex/_pyplex_inspect.py pyplex/_pyplex_streams.py)
+# The programs pyplex and interactive_embedded_interpreter. support/ has a CMakeLists.txt of its own.
+
+add_library(
+  pyplex_cli_common STATIC
+  cli/command.cpp
+  cli/json.cpp
+  cli/listing.cpp
+  cli/model_options.cpp
+  cli/options.cpp
+  cli/output_files.cpp
+  python_host/prompt.cpp
+  python_host/python_host.cpp)
+target_link_libraries(pyplex_cli_common PUBLIC pyplex_tool_support pyplex_base pyplex_deps::cli11
+                                        PRIVATE pyplex_deps::json)
+set(python_modules
+    commands/_pyplex_inspect.py
+    commands/doctor/_pyplex_doctor.py
+    python_host/_pyplex_console.py
+    python_host/_pyplex_main.py
+    python_host/_pyplex_prompt.py
+    python_host/_pyplex_streams.py)
 list(TRANSFORM python_modules PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
-pyplex_embed_files(pyplex_commands python_modules "${CMAKE_CURRENT_SOURCE_DIR}" ${python_modules})
+pyplex_embed_files(pyplex_cli_common python_modules "${CMAKE_CURRENT_SOURCE_DIR}" ${python_modules})
 
 add_executable(
   pyplex_cli
-  pyplex/bench.cpp
-  pyplex/main.cpp
-  pyplex/model_options.cpp
-  pyplex/outputs.cpp
-  pyplex/python.cpp
-  pyplex/run.cpp)
-pyplex_target(pyplex_cli)
+  commands/bench.cpp
+  commands/doctor.cpp
+  commands/doctor/${PYPLEX_ARCH}.cpp
+  commands/doctor/gpus.cpp
+  commands/doctor/interpreters.cpp
+  commands/doctor/machine.cpp
+  commands/doctor/report.cpp
+  commands/doctor/text.cpp
+  commands/inspect.cpp
+  commands/python.cpp
+  commands/run.cpp
+  main.cpp)
 set_target_properties(pyplex_cli PROPERTIES OUTPUT_NAME pyplex)
-target_link_libraries(pyplex_cli PRIVATE pyplex_commands pyplex_deps::json)
+target_link_libraries(pyplex_cli PRIVATE pyplex_cli_common ${CMAKE_DL_LIBS})
 if(PYPLEX_BUILD_SERVER)
-  target_sources(pyplex_cli PRIVATE pyplex/serve.cpp)
+  target_sources(pyplex_cli PRIVATE commands/serve.cpp)
   target_link_libraries(pyplex_cli PRIVATE pyplex_server)
-  set_source_files_properties(pyplex/main.cpp PROPERTIES COMPILE_DEFINITIONS PYPLEX_WITH_SERVER)
-  set_source_files_properties(pyplex/serve.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS PYPLEX_WITH_SERVER)
 endif()
 
-set(diagnostics
-    pyplex/doctor.cpp
-    pyplex/doctor/${PYPLEX_ARCH}.cpp
-    pyplex/doctor/gpus.cpp
-    pyplex/doctor/interpreters.cpp
-    pyplex/doctor/machine.cpp
-    pyplex/doctor/report.cpp
-    pyplex/doctor/text.cpp
-    pyplex/inspect.cpp
-    pyplex/json.cpp
-    pyplex/listing.cpp)
-# They only print a report, so optimising them would cost build time for nothing.
-set_source_files_properties(${diagnostics} PROPERTIES COMPILE_OPTIONS -O0)
-# The doctor counts as the runtime does, with parts that the library hides.
-target_sources(pyplex_cli PRIVATE ${diagnostics})
-target_link_libraries(pyplex_cli PRIVATE pyplex_base ${CMAKE_DL_LIBS})
+add_executable(interactive_embedded_interpreter interactive_embedded_interpreter.cpp)
+target_link_libraries(interactive_embedded_interpreter PRIVATE pyplex_cli_common)
 
-add_executable(interactive_embedded_interpreter prompt/main.cpp)
-pyplex_target(interactive_embedded_interpreter)
-target_link_libraries(interactive_embedded_interpreter PRIVATE pyplex_commands)
-
-# Parsing arguments takes no time, and optimising CLI11 takes a lot.
-set_source_files_properties(pyplex/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# This code only parses arguments and prints, and optimising CLI11 would take long. Code whose speed
+# matters belongs in support/.
+foreach(target IN ITEMS pyplex_cli_common pyplex_cli interactive_embedded_interpreter)
+  pyplex_target(${target})
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tools.pyplex._pyplex_doctor import advise
+from tools.commands.doctor._pyplex_doctor import advise
 
 # All that the doctor asks of torch.
 FAKE_TORCH = """

@@ -1,4 +1,4 @@
-# What the command and the benchmark share. It uses the public API alone.
+# What the pyplex command and the benchmark share.
 add_library(
   pyplex_tool_support STATIC
   closed_loop.cpp

@@ -16,7 +16,7 @@ struct Inputs {
 };
 
 struct LoadResult {
-  /// The sum of the callers' own rates, so that a last call that ends late costs nothing.
+  /// The sum of each caller's own rate, so that waiting for the last caller does not lower it.
   double callsPerSecond = 0;
   LatencyHistogram latencies;
   /// What each caller's last call returned.
@@ -24,8 +24,8 @@ struct LoadResult {
 };
 
 /// Each caller is a thread with its own copy of the input tensors, and makes at least one call.
-/// The first error stops them all, and is thrown. With `pinnedTo`, each holds one of those for the
-/// whole run.
+/// The first error stops them all, and is thrown. If `pinnedTo` is given, caller i holds a session
+/// on pinnedTo[i] for the whole run.
 LoadResult runClosedLoop(const ReplicatedObj& model, const Inputs& inputs, std::size_t callers,
                          std::chrono::duration<double> duration,
                          const std::vector<Interpreter>& pinnedTo = {});

@@ -13,12 +13,14 @@
 #include <system_error>
 #include <utility>
 
+#include "base/file_descriptor.h"
+
 namespace pyplex::tools {
 namespace {
 
 int resultDescriptor = STDOUT_FILENO;
 
-/// With its last slash, or empty.
+/// The path up to and including its last slash. Empty if it has none.
 std::string folderOf(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
 
 /// Follows links even to a file that does not exist yet, which realpath does not.
@@ -41,27 +43,16 @@ bool isSameFile(const struct stat& file, int fd) {
 
 }  // namespace
 
-Descriptor::Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-
-Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
-  std::swap(fd_, other.fd_);
-  return *this;
-}
-
-Descriptor::~Descriptor() {
-  if (fd_ >= 0) close(fd_);
-}
-
 void throwSystemError(const std::string& action) {
   const int code = errno;
   throw Error(action + ": " + std::generic_category().message(code));
 }
 
 std::string readFile(const std::string& path) {
-  const Descriptor file(path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
-                                    : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const base::FileDescriptor file(path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                              : open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status {};
-  if (file.get() < 0 || fstat(file.get(), &status) != 0) throwSystemError("cannot read " + path);
+  if (!file || fstat(file.get(), &status) != 0) throwSystemError("cannot read " + path);
 
   constexpr std::size_t kSpare = 4096;
   std::string contents(static_cast<std::size_t>(status.st_size) + kSpare, '\0');
@@ -131,16 +122,16 @@ void OutputFile::fail() const { throwSystemError("cannot write " + path_); }
 
 void OutputFile::stage(std::string contents) {
   if (target_.empty()) {
-    held_ = std::move(contents);
+    pendingContents_ = std::move(contents);
     return;
   }
   // mkstemp would ignore the umask.
-  Descriptor file;
-  for (int attempt = 0; file.get() < 0; ++attempt) {
+  base::FileDescriptor file;
+  for (int attempt = 0; !file; ++attempt) {
     std::string name =
         folderOf(target_) + ".pyplex-" + std::to_string(getpid()) + "-" + std::to_string(attempt);
-    file = Descriptor(open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-    if (file.get() >= 0) {
+    file = base::FileDescriptor(open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (file) {
       temporary_ = std::move(name);
     } else if (errno != EEXIST) {
       fail();
@@ -154,11 +145,11 @@ void OutputFile::stage(std::string contents) {
 
 void OutputFile::commit() {
   if (isStandardOutput_) {
-    printResult(held_);
+    printResult(pendingContents_);
   } else if (target_.empty()) {
-    const Descriptor file(open(path_.c_str(), O_WRONLY | O_CLOEXEC));
-    if (file.get() < 0) fail();
-    errno = writeAll(file.get(), held_);
+    const base::FileDescriptor file(open(path_.c_str(), O_WRONLY | O_CLOEXEC));
+    if (!file) fail();
+    errno = writeAll(file.get(), pendingContents_);
     if (errno != 0) fail();
   } else {
     if (std::rename(temporary_.c_str(), target_.c_str()) != 0) fail();

@@ -6,20 +6,6 @@
 
 namespace pyplex::tools {
 
-/// Owns a file descriptor.
-class Descriptor {
- public:
-  explicit Descriptor(int fd = -1) noexcept : fd_(fd) {}
-  Descriptor(Descriptor&& other) noexcept;
-  Descriptor& operator=(Descriptor&& other) noexcept;
-  ~Descriptor();
-
-  int get() const noexcept { return fd_; }
-
- private:
-  int fd_;
-};
-
 /// Throws "<action>: <what errno says>".
 [[noreturn]] void throwSystemError(const std::string& action);
 
@@ -60,7 +46,8 @@ class OutputFile {
   std::string path_;
   std::string target_;
   std::string temporary_;
-  std::string held_;
+  /// What commit() will write in place.
+  std::string pendingContents_;
   bool isStandardOutput_ = false;
 };
 

@@ -158,7 +158,7 @@ std::string formatNpyHeader(const NpyHeader& header) {
   for (const std::int64_t size : header.shape) dict += std::to_string(size) + ", ";
   dict += "), }";
 
-  // Version 1.0 has room for any such dict. Spaces and a newline bring the elements into line.
+  // Version 1.0 has room for any such dict. Spaces and a newline align the data that follows.
   constexpr std::size_t kAlignment = 64;
   constexpr std::size_t kPrefixSize = kMagic.size() + 4;
   dict.append(kAlignment - 1 - (kPrefixSize + dict.size()) % kAlignment, ' ');

@@ -99,7 +99,8 @@ std::string utf8FromUtf32(std::string_view words) {
   return text;
 }
 
-/// Each size of 1 wraps every element in one more list, which takes far more than its text.
+/// Bounds the memory of a text array. Each dimension of size 1 wraps every string in one more list,
+/// so a small file could otherwise fill the memory.
 void checkNesting(const Shape& shape) {
   std::size_t lists = 0;
   std::size_t atLevel = 1;
@@ -146,7 +147,7 @@ Value decodeNpy(std::string file) {
       std::reverse(word, word + type.wordSize);
     }
   }
-  // With no data, nothing bounds the other sizes, and so the number of empty lists.
+  // An empty text array becomes one list: nesting by its shape could need any number of them.
   if (rest.empty()) return type.dtype ? Tensor::empty(header.shape, *type.dtype) : Value::list({});
   const Strides strides = stridesOf(header);
   if (type.dtype) return Tensor::copyOf(data, header.shape, *type.dtype, strides).contiguous();

@@ -105,7 +105,7 @@ std::string encodeTensor(const Tensor& tensor) {
 }
 
 void checkZip(bool succeeded) {
-  // It works in memory, on names that differ, so nothing else can go wrong.
+  // The archive is built in memory and its names are distinct, so only allocation can fail.
   if (!succeeded) throw Error("there is not enough memory to make the .npz archive");
 }
 

@@ -1,0 +1,45 @@
+// The arguments that say which model to call, and with what.
+#pragma once
+
+#include <pyplex/errors.h>
+#include <pyplex/manager.h>
+
+#include <string>
+#include <vector>
+
+#include "tools/cli/command.h"
+#include "tools/support/closed_loop.h"
+
+namespace pyplex::tools {
+
+/// An argument of the form [NAME=]FILE.
+struct NamedFile {
+  /// The whole argument is the path if such a file exists, or if a slash comes before the "=".
+  explicit NamedFile(const std::string& argument);
+
+  std::string name;
+  std::string path;
+};
+
+class ModelOptions {
+ public:
+  void declare(CLI::App& app);
+
+  /// Checks the arguments and reads the inputs. Call it before the slow start of the interpreters.
+  Inputs readInputs() const;
+  /// Applies --input-dtype.
+  void convertInputs(const InterpreterManager& manager, Inputs& inputs) const;
+  ReplicatedObj load(const InterpreterManager& manager) const;
+
+  /// Throws the error of a call with the model's name, and advice if the inputs explain it.
+  [[noreturn]] void throwCallError(const Error& error, const Inputs& inputs) const;
+
+ private:
+  std::string path_;
+  LoadOptions loadOptions_;
+  std::string method_;
+  std::vector<std::string> inputs_;
+  std::string inputDType_;
+};
+
+}  // namespace pyplex::tools

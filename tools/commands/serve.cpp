@@ -1,0 +1,153 @@
+// pyplex serve: the inference server.
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+
+#include "base/text.h"
+#include "server/models/layout.h"
+#include "server/server.h"
+#include "server/support/log.h"
+#include "tools/cli/options.h"
+#include "tools/commands/commands.h"
+#include "tools/support/files.h"
+
+namespace pyplex::tools {
+namespace {
+
+constexpr const char* kServeDetails = R"(Example: pyplex serve --model resnet=resnet.pt
+SIGHUP reloads the models that have changed, and SIGTERM drains.)";
+
+constexpr const char* kTokenVariable = "PYPLEX_TOKEN";
+constexpr std::size_t kInterpretersPerNetworkThread = 4;
+
+/// One for each core, but no more than a small container's memory allows.
+std::size_t defaultInterpreters() { return std::min(usableCores(), std::size_t{8}); }
+
+/// Capped, so that the sum of a few such limits cannot overflow.
+std::size_t bytesIn(std::size_t mib) { return std::min(mib, SIZE_MAX >> 24) << 20; }
+
+class ServeCommand final : public Command {
+ public:
+  void declare(CLI::App& app) override {
+    app.name("serve")
+        ->description("Serve models over HTTP, with the Open Inference Protocol")
+        ->footer(kServeDetails);
+    addRepeatable(app, "--model", models_, "A model's file, or its folder of versions. Repeatable")
+        ->type_name("NAME=PATH");
+    app.add_option("--model-repository", options_.repository, "Serve every model in this folder")
+        ->type_name("DIR");
+    options_.pool.interpreters = defaultInterpreters();
+    addPoolOptions(app, options_.pool);
+    app.add_option("--host", options_.host, "The address to listen on (default: 127.0.0.1)")
+        ->type_name("HOST");
+    app.add_option("--port", port_, "The port, or 0 for any free one (default: 8000)")
+        ->type_name("PORT");
+    app.add_option("--token-file", tokenFile_,
+                   "Ask for this bearer token (default: $PYPLEX_TOKEN, if set)")
+        ->type_name("FILE");
+    app.add_flag("--allow-load", options_.allowLoad, "Let clients load and unload these models");
+    addSeconds(app, "--poll", options_.pollInterval, "Look for new and changed models this often",
+               Zero::Allowed);
+    declareLimits(app);
+    addCount(app, "--network-threads", networkThreads_,
+             "Threads for HTTP (default: 1 for 4 interpreters)");
+    app.add_option("--log-level", logLevel_, "debug, info (the default), warning or error")
+        ->type_name("LEVEL");
+  }
+
+  int run() override {
+    readModels();
+    readToken();
+    const char* last = port_.data() + port_.size();
+    const auto [end, error] = std::from_chars(port_.data(), last, options_.port);
+    if (error != std::errc() || end != last) {
+      throw UsageError("--port needs a number from 0 to 65535, not '" + port_ + "'");
+    }
+    if (options_.host.empty()) throw UsageError("--host needs an address");
+    const std::optional<LogLevel> level = server::logLevelNamed(logLevel_);
+    if (!level) {
+      throw UsageError("--log-level needs debug, info, warning or error, not '" + logLevel_ + "'");
+    }
+    options_.logLevel = *level;
+    for (const std::size_t threads : {options_.pool.interpreters, networkThreads_}) {
+      if (threads > 4096) throw UsageError("-n and --network-threads may be at most 4096");
+    }
+    options_.networkThreads =
+        networkThreads_ > 0 ? networkThreads_
+                            : 1 + (options_.pool.interpreters - 1) / kInterpretersPerNetworkThread;
+    options_.maxBodyBytes = bytesIn(maxBodyMib_);
+    options_.maxTotalBodyBytes = bytesIn(maxTotalBodyMib_);
+    return server::serve(options_);
+  }
+
+ private:
+  void declareLimits(CLI::App& app) {
+    addSeconds(app, "--request-timeout", options_.requestTimeout,
+               "For a request, with its time in the queue");
+    addSeconds(app, "--load-timeout", options_.loadTimeout, "For loading and warming a model");
+    addSeconds(app, "--idle-timeout", options_.idleTimeout,
+               "For a connection that makes no progress");
+    addCount(app, "--max-queue", options_.maxQueue,
+             "Requests that may wait, before the answer is 503", Zero::Allowed);
+    addCount(app, "--max-body-mib", maxBodyMib_, "The largest body, also once decompressed");
+    addCount(app, "--max-total-body-mib", maxTotalBodyMib_,
+             "All bodies in flight, before the answer is 503");
+    addSeconds(app, "--drain-delay", options_.drainDelay,
+               "After SIGTERM, accept connections for this long", Zero::Allowed);
+    addSeconds(app, "--drain-timeout", options_.drainTimeout,
+               "And then wait this long for open requests");
+    addSeconds(app, "--replace-after", options_.replaceAfter,
+               "Replace an interpreter that is stuck this long", Zero::Allowed);
+    addCount(app, "--max-replacements", options_.maxReplacements, "And do so at most this often",
+             Zero::Allowed);
+  }
+
+  void readModels() {
+    if (models_.empty() && options_.repository.empty()) {
+      throw UsageError("give --model NAME=PATH or --model-repository DIR");
+    }
+    for (const std::string& argument : models_) {
+      std::string_view path = argument;
+      const std::string name(base::takeUntil(path, '='));
+      if (path.empty() || !server::isModelName(name)) {
+        throw UsageError("--model needs NAME=PATH, with no slash in the name, not '" + argument +
+                         "'");
+      }
+      while (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
+      if (!options_.models.emplace(name, path).second) {
+        throw UsageError("--model names '" + name + "' twice");
+      }
+    }
+  }
+
+  void readToken() {
+    const char* variable = std::getenv(kTokenVariable);
+    if (tokenFile_.empty() && variable == nullptr) return;
+    const std::string text = tokenFile_.empty() ? variable : readFile(tokenFile_);
+    const std::string_view token = base::trimmed(base::withoutByteOrderMark(text));
+    if (token.empty() ||
+        !std::all_of(token.begin(), token.end(), [](char c) { return c > ' ' && c <= '~'; })) {
+      throw UsageError((tokenFile_.empty() ? kTokenVariable : tokenFile_) +
+                       " must hold one token, of ASCII characters and with no spaces");
+    }
+    options_.token = token;
+    // Keep the secret from the models, and from the programs that they start.
+    unsetenv(kTokenVariable);
+  }
+
+  server::ServerOptions options_;
+  std::vector<std::string> models_;
+  std::string port_ = std::to_string(options_.port);
+  std::string tokenFile_;
+  std::string logLevel_ = "info";
+  std::size_t maxBodyMib_ = options_.maxBodyBytes >> 20;
+  std::size_t maxTotalBodyMib_ = options_.maxTotalBodyBytes >> 20;
+  std::size_t networkThreads_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> makeServeCommand() { return std::make_unique<ServeCommand>(); }
+
+}  // namespace pyplex::tools
