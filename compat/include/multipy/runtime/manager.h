@@ -48,7 +48,7 @@ struct InterpreterManager {
     return {native().loadPackage(path), poolRef()};
   }
 
-  /// Reads all of it now.
+  /// Reads the whole package now, and does not keep the reader.
   Package loadPackage(
       const std::shared_ptr<caffe2::serialize::ReadAdapterInterface>& reader) const {
     if (!reader) throw pyplex::InvalidArgument("loadPackage's reader is null");
@@ -68,8 +68,8 @@ struct InterpreterManager {
     pool_->registerModule(name, std::move(source));
   }
 
-  /// One of them is this layer's own, as in multipy.
-  std::size_t countRegisteredModuleSources() const { return pool_->moduleCount(); }
+  /// One more than were registered, because multipy counted a module of its own.
+  std::size_t countRegisteredModuleSources() const { return pool_->moduleCount() + 1; }
 
   ReplicatedObj createMovable(const Obj& object, const InterpreterSession* session) const {
     return ReplicatedObj::pickle(object, session, poolRef());

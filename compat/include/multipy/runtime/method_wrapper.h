@@ -27,12 +27,9 @@ class PythonMethodWrapper : public torch::IMethod {
 
  private:
   void setArgumentNames(std::vector<std::string>& names) const override {
-    const pyplex::InterpreterSession session = method_.acquireSession();
-    const pyplex::Obj find = session.global(pyplex::detail::kMultipyModule, "argument_names");
+    const pyplex::Signature signature = method_.signature();
     names.clear();
-    for (const pyplex::Value& name : find({session.self()}).toValue().toList()) {
-      names.push_back(name.toString());
-    }
+    for (const auto& parameter : signature.parameters) names.push_back(parameter.name);
   }
 
   std::string name_;

@@ -25,8 +25,8 @@ struct Package {
 
   /// A session on a free interpreter, whose `self` is the torch.package.PackageImporter.
   InterpreterSession acquireSession() const {
-    // The package shares the thread's latest session, so that must be the one on a free
-    // interpreter.
+    // pyplex::Package reuses the thread's latest session, while multipy took a free interpreter.
+    // So acquire a free one first.
     const pyplex::InterpreterSession latest = pool_->manager().acquire();
     return {package_.acquireSession(), pool_};
   }

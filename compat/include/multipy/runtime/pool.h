@@ -13,16 +13,6 @@
 
 namespace pyplex::detail {
 
-/// The layer's own Python code. multipy also registered one module, and programs count it.
-inline constexpr const char* kMultipyModule = "_pyplex_multipy";
-inline constexpr const char* kMultipyModuleSource = R"(
-import inspect
-
-
-def argument_names(function):
-    return list(inspect.signature(function).parameters)
-)";
-
 /// Interpreters as multipy's programs expect to find them: torch is imported, and each knows its
 /// number as torch.version.interp.
 class MultipyPool {
@@ -32,8 +22,7 @@ class MultipyPool {
       : environment_(std::move(environment)),
         manager_(withEnvironment(std::move(options))),
         numbering_(manager_.replicate(number)) {
-    registerModule(kMultipyModule, kMultipyModuleSource);
-    // This also covers an interpreter that is added or replaced later.
+    // preload() also numbers the interpreters that are added or replaced later.
     numbering_.preload();
   }
 
@@ -73,6 +62,7 @@ class MultipyPool {
   std::shared_ptr<torch::deploy::Environment> environment_;
   InterpreterManager manager_;
   ReplicatedObj numbering_;
+  /// Guards modules_.
   mutable std::mutex mutex_;
   std::set<std::string> modules_;
 };
