@@ -1,4 +1,4 @@
-# What stands behind pyplex/diagnostics.h.
+# The implementation of pyplex/diagnostics.h.
 target_sources(pyplex PRIVATE crash_reporter.cpp inspection.cpp native_stack.cpp python_stacks.cpp
                               signal_stack.cpp)
 

@@ -1,8 +1,8 @@
 // The handler of fatal signals.
 //
 // It runs in a process whose heap, locks and stack may all be broken, so it allocates nothing and
-// takes no lock. The report is made in steps, and any of them may fault or block. Both come back
-// here as another signal, a block by way of a timer, and the handler then jumps out of the step.
+// takes no lock. The report is made in steps, and any step may fault or block. A fault raises
+// another signal, and so does a timer if the step blocks. The handler then jumps out of the step.
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -52,8 +52,8 @@ std::atomic<milliseconds> timeout{};
 std::optional<NativeStackPrinter> nativeStack;
 
 /// The one thread that reports, which is the first to crash.
-std::atomic<pid_t> reporter{0};
-/// Only that thread uses these two.
+std::atomic<pid_t> reportingThread{0};
+/// Where the handler jumps to abandon a step. Only the reporting thread uses these two variables.
 sigjmp_buf stepExit;
 volatile std::sig_atomic_t inStep = 0;
 
@@ -63,7 +63,8 @@ timespec toTimespec(milliseconds time) noexcept {
   return {time.count() / 1000, time.count() % 1000 * 1000000};
 }
 
-/// Sends this thread a signal after `limit`. glibc's functions for timers may allocate.
+/// Sends this thread a signal after `limit`. It makes the system calls itself, because glibc's
+/// timer_create may allocate.
 class Watchdog {
  public:
   Watchdog(int signal, milliseconds limit) noexcept {
@@ -84,9 +85,10 @@ class Watchdog {
   int timer_ = -1;
 };
 
-/// False if the step faulted or ran out of time. It may not own anything that has a destructor.
+/// Returns false if the step faulted or ran out of time. It is then left by a jump, so it must own
+/// nothing that has a destructor.
 template <typename Step>
-bool attempt(int signal, milliseconds limit, const Step& step) noexcept {
+bool runGuarded(int signal, milliseconds limit, const Step& step) noexcept {
   sigset_t fatal;
   sigemptyset(&fatal);
   for (const FatalSignal& each : fatalSignals) sigaddset(&fatal, each.number);
@@ -116,9 +118,9 @@ void report(const FatalSignal& signal, const siginfo_t& info, const void* contex
   const int fd = output;
   const milliseconds limit = timeout;
   const auto section = [&](const auto& step) {
-    if (attempt(signal.number, limit, step)) return;
-    attempt(signal.number, std::min(limit, milliseconds(100)),
-            [&] { reportLine(fd, "  (the rest is damaged, or took too long)"); });
+    if (runGuarded(signal.number, limit, step)) return;
+    runGuarded(signal.number, std::min(limit, milliseconds(100)),
+               [&] { reportLine(fd, "  (the rest is damaged, or took too long)"); });
   };
   inStep = 1;
   section([&] {
@@ -130,14 +132,15 @@ void report(const FatalSignal& signal, const siginfo_t& info, const void* contex
   inStep = 0;
 }
 
-/// Each runs once, so that a handler which crashes does not start a loop.
+/// Runs the host's handler at most once for each signal, so that one which crashes cannot loop.
 void runPreviousHandler(FatalSignal& signal, siginfo_t* info, void* context) noexcept {
   const struct sigaction& previous = signal.previous;
   if (previous.sa_handler == SIG_DFL || previous.sa_handler == SIG_IGN ||
       signal.previousHasRun.exchange(true)) {
     return;
   }
-  // The mask that the kernel would have given it, and SIGPIPE, which the report may have raised.
+  // Block what the kernel would have blocked for that handler, and also SIGPIPE, which writing the
+  // report may have left pending.
   sigset_t mask;
   sigorset(&mask, &static_cast<ucontext_t*>(context)->uc_sigmask, &previous.sa_mask);
   sigaddset(&mask, signal.number);
@@ -162,17 +165,17 @@ void onFatalSignal(int number, siginfo_t* info, void* context) {
   FatalSignal& signal = *std::find_if(std::begin(fatalSignals), std::end(fatalSignals),
                                       [&](const auto& each) { return each.number == number; });
   const pid_t self = threadId();
-  if (reporter == self && inStep != 0) siglongjmp(stepExit, 1);
-  // The host ignores this signal, and nothing has faulted.
+  if (reportingThread == self && inStep != 0) siglongjmp(stepExit, 1);
+  // Another process sent a signal that the host ignores, so this is no crash.
   if (signal.previous.sa_handler == SIG_IGN && info->si_code <= 0 && info->si_pid != getpid()) {
     return;
   }
 
   pid_t first = 0;
-  if (reporter.compare_exchange_strong(first, self)) {
+  if (reportingThread.compare_exchange_strong(first, self)) {
     report(signal, *info, context);
   } else if (first != self) {
-    // The first thread ends the process long before this is over, unless it is stuck.
+    // Wait for the reporting thread to end the process. The sleep runs out only if it is stuck.
     timespec left = toTimespec(3 * timeout.load());
     TEMP_FAILURE_RETRY(nanosleep(&left, &left));
   }
@@ -182,7 +185,7 @@ void onFatalSignal(int number, siginfo_t* info, void* context) {
 
 void installHandlers() {
   nativeStack.emplace();
-  pthread_atfork(nullptr, nullptr, [] { reporter = 0; });
+  pthread_atfork(nullptr, nullptr, [] { reportingThread = 0; });
   loader::detail::setNewThreadHook(ensureSignalStack);
   struct sigaction action {};
   action.sa_sigaction = onFatalSignal;

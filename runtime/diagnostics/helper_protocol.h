@@ -2,18 +2,18 @@
 //
 // libdw allocates, takes locks and opens files, and a crashed process can be trusted with none of
 // that. So it starts a fresh program, and only hands over its memory. That goes through a socket,
-// because containers forbid ptrace, and a server that has dropped its rights may not open its own
-// /proc/self/mem.
+// because containers forbid ptrace, and a server that has dropped its privileges may not open its
+// own /proc/self/mem.
 //
 // The helper sends the address of a block. The answer is the block, or a single byte if it cannot
-// be read. The helper writes the report itself, and exits with 0 once that is whole.
+// be read. The helper writes the report itself, and exits with 0 once the report is complete.
 #pragma once
 
 #include <cstddef>
 
 namespace pyplex::detail {
 
-/// In the folder of the bridges.
+/// The helper's file, which is installed beside the bridges.
 inline constexpr const char* kCrashHelperName = "crash-helper";
 
 /// Blocks are aligned, and no larger than a page, so each is readable whole or not at all.

@@ -1,4 +1,4 @@
-// The parts of diagnostics.h that only look.
+// Listing an interpreter's libraries, and a model file's contents.
 #include <pyplex/diagnostics.h>
 
 #include "runtime/archive/archive.h"

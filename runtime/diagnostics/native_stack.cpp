@@ -33,8 +33,8 @@ void closeOnce(int& fd) noexcept {
 }  // namespace
 
 NativeStackPrinter::NativeStackPrinter() : helper_(supportFile(kCrashHelperName)) {
-  // Only what it takes to start, also under an emulator. The helper must neither preload anything
-  // nor ask a debuginfod server.
+  // The helper gets only the variables that it needs to start, under an emulator too. Others could
+  // make it preload a library, or contact a debuginfod server.
   std::size_t count = 0, used = 0;
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     const std::string_view variable = *entry;

@@ -18,7 +18,7 @@ class NativeStackPrinter {
 
   /// Prints the stack that a signal's `context` describes, or says why it cannot.
   void print(int fd, const void* context) noexcept;
-  /// Call it after print(), also if that was left by a jump.
+  /// Kills the helper and closes the descriptors. Call it even if print() was left by a jump.
   void cleanUp() noexcept;
 
  private:

@@ -48,8 +48,8 @@ class FixedText {
 /// Writes a line at once, so that other threads' output does not split it.
 template <typename... Parts>
 void reportLine(int fd, const Parts&... parts) noexcept {
-  constexpr std::size_t kLongest = 1000;
-  const FixedText<kLongest + 1> line(FixedText<kLongest>(parts...).data(), "\n");
+  constexpr std::size_t kMaxLength = 1000;
+  const FixedText<kMaxLength + 1> line(FixedText<kMaxLength>(parts...).data(), "\n");
   for (std::size_t done = 0; done < line.size();) {
     const ssize_t written = write(fd, line.data() + done, line.size() - done);
     if (written > 0) {

@@ -10,7 +10,7 @@
 namespace pyplex::detail {
 namespace {
 
-/// With its guard page. The host's handlers run on it too, and untouched pages cost nothing.
+/// Including a guard page. It is large because the host's handlers run on the stack too.
 constexpr std::size_t kSize = std::size_t{512} << 10;
 
 void release(void* memory) noexcept {

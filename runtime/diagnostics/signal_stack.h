@@ -4,7 +4,7 @@
 namespace pyplex::detail {
 
 /// Gives this thread a stack for signal handlers until it ends, unless it has one already.
-/// Without the memory for one, the thread goes without.
+/// Does nothing if there is no memory for one.
 void ensureSignalStack() noexcept;
 
 }  // namespace pyplex::detail

@@ -12,7 +12,7 @@ namespace pyplex::crash {
 struct CodeMapping {
   std::uint64_t start = 0;
   std::uint64_t end = 0;
-  /// Of `start`, in the file.
+  /// The offset in the file that is mapped at `start`.
   std::uint64_t offset = 0;
   /// Empty for generated code.
   std::string path;
@@ -20,10 +20,10 @@ struct CodeMapping {
 
 class CrashedProcess {
  public:
-  /// It takes over the descriptor of the maps.
+  /// `maps` is the process's open /proc/PID/maps, which this reads and closes.
   CrashedProcess(int socket, int maps);
 
-  /// False if the process cannot read there itself.
+  /// Returns false if the memory is not readable in the crashed process.
   bool read(std::uint64_t address, void* out, std::size_t size);
   /// Null if the address is not in code.
   const CodeMapping* findCode(std::uint64_t address) const;

@@ -15,11 +15,11 @@ namespace {
 
 using detail::reportLine;
 
-/// Of a deep stack, these show what went wrong, and how the thread got there.
+/// Only the two ends of a deep stack are printed: what went wrong, and how the thread got there.
 constexpr std::size_t kInnermostLines = 100;
 constexpr std::size_t kOutermostLines = 30;
 
-/// Frames in a row at one address, as a function that calls itself leaves them.
+/// Consecutive frames with the same address, as recursion leaves them.
 struct Run {
   std::uint64_t address;
   std::size_t first;

@@ -18,7 +18,8 @@ struct Registers {
 
 Registers registersAt(const mcontext_t& context);
 
-/// Gives the caller's registers, if the function has not run a single instruction.
+/// Changes the registers to the caller's, as after a call through a bad pointer. It is right only
+/// if the called function has run no instruction.
 void undoCall(Registers& registers, CrashedProcess& process);
 
 /// A return address, without the signature that the CPU may have put into its upper bits.

@@ -15,9 +15,9 @@ namespace pyplex::crash {
 namespace {
 
 /// A damaged stack may have no end. An overflowed one of 8 MiB has no more than this.
-constexpr std::size_t kMostFrames = std::size_t{1} << 19;
-constexpr std::size_t kLongestName = 300;
-/// libdw only hands these numbers back.
+constexpr std::size_t kMaxFrames = std::size_t{1} << 19;
+constexpr std::size_t kMaxNameLength = 300;
+/// Stands for both the process's id and the thread's. libdw only passes it to our callbacks.
 constexpr pid_t kThread = 1;
 
 constexpr Dwfl_Callbacks kFinders{dwfl_linux_proc_find_elf, dwfl_standard_find_debuginfo, nullptr,
@@ -41,13 +41,13 @@ std::optional<std::uint64_t> biasOf(const CodeMapping& mapping) {
   return bias;
 }
 
-std::string readable(std::string name) {
+std::string demangle(std::string name) {
   name = name.substr(0, name.find('@'));
   const std::unique_ptr<char, void (*)(void*)> demangled(
       abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr), std::free);
-  // A short C name may also be the code of a type.
+  // The prefix is checked because a short C name can demangle as a type: "f" as "float".
   if (demangled && name.starts_with("_Z")) name = demangled.get();
-  return name.size() > kLongestName ? name.substr(0, kLongestName) + "..." : name;
+  return name.size() > kMaxNameLength ? name.substr(0, kMaxNameLength) + "..." : name;
 }
 
 std::string hex(std::uint64_t number) { return detail::FixedText<18>(detail::Hex{number}).data(); }
@@ -68,7 +68,7 @@ void Unwinder::attach() {
   callbacks.memory_read = [](Dwfl*, Dwarf_Addr address, Dwarf_Word* word, void* self) {
     CrashedProcess& process = static_cast<Unwinder*>(self)->process_;
     if (!process.read(address, word, sizeof *word)) return false;
-    // libdw takes a signed return address as it is.
+    // libdw does not remove the pointer authentication code from a return address.
     if (process.findCode(withoutSignature(*word)) != nullptr) *word = withoutSignature(*word);
     return true;
   };
@@ -104,11 +104,11 @@ int Unwinder::addFrame(Dwfl_Frame* frame) {
   Dwarf_Addr pc = 0;
   bool isExact = false;
   if (!dwfl_frame_pc(frame, &pc, nullptr)) return DWARF_CB_ABORT;
-  // The second question unwinds this frame, so its library must be known by then.
+  // Asking for isExact makes libdw unwind this frame, so report the frame's library first.
   moduleAt(pc);
   dwfl_frame_pc(frame, &pc, &isExact);
   frames_.push_back(isExact ? pc : pc - 1);
-  return frames_.size() < kMostFrames && process_.findCode(pc) ? DWARF_CB_OK : DWARF_CB_ABORT;
+  return frames_.size() < kMaxFrames && process_.findCode(pc) ? DWARF_CB_OK : DWARF_CB_ABORT;
 }
 
 std::vector<std::uint64_t> Unwinder::unwind() {
@@ -121,7 +121,7 @@ std::vector<std::uint64_t> Unwinder::unwind() {
   const auto add = [](Dwfl_Frame* frame, void* self) {
     return static_cast<Unwinder*>(self)->addFrame(frame);
   };
-  // It reports the outermost frame as an error on some systems, so its result tells nothing.
+  // The result is ignored: on some systems, libdw reports the outermost frame as an error.
   dwfl_getthread_frames(dwfl_.get(), kThread, add, this);
   return std::move(frames_);
 }
@@ -139,7 +139,7 @@ std::string Unwinder::describe(std::uint64_t address) {
   GElf_Sym symbol;
   const char* name =
       dwfl_module_addrinfo(module, address, &offset, &symbol, nullptr, nullptr, nullptr);
-  std::string text = name != nullptr ? readable(name) : "??";
+  std::string text = name != nullptr ? demangle(name) : "??";
   int line = 0;
   if (Dwfl_Line* source = dwfl_module_getsrc(module, address)) {
     const char* file = dwfl_lineinfo(source, nullptr, &line, nullptr, nullptr, nullptr);

@@ -27,7 +27,7 @@ class Unwinder {
 
  private:
   void attach();
-  /// Tells libdw of a library when it is first met. There may be tens of thousands of others.
+  /// Reports a library to libdw on first use, since the process may map tens of thousands.
   Dwfl_Module* moduleAt(std::uint64_t address);
   int addFrame(Dwfl_Frame* frame);
 
