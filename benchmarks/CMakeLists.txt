@@ -1,4 +1,4 @@
-# The programs that need libtorch or a cross compiler are built by benchmarks/provide.
+# The programs that need libtorch or a cross compiler are built by benchmarks/setup.
 add_custom_target(benchmark_workers)
 foreach(name IN ITEMS pyplex_worker lease_worker)
   add_executable(${name} programs/${name}.cpp)

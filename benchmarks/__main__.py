@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 
 from benchmarks import call, http_load, memory, pool, report, starting, throughput, tls
-from benchmarks.contenders import describe_python
 from benchmarks.results import Result, read_results
 from benchmarks.settings import CORES, OPTIONAL_PEERS, ROOT, BenchmarkError, Settings, Unavailable
+from benchmarks.systems import describe_python
 
 MEASURES = {
     "small-operators": throughput.small_operators,
@@ -119,7 +119,7 @@ def main() -> None:
         if missing := [name for name in MEASURES if name not in {each.measure for each in saved}]:
             raise BenchmarkError(f"the docs need every measure. Add: --only {' '.join(missing)}")
         draw(saved, ROOT / "docs/performance.svg")
-        picture = "![Each contender's throughput on each model](performance.svg)"
+        picture = "![Each system's throughput on each model](performance.svg)"
         text = f"{picture}\n\n{report.tables(saved)}"
         report.replace_marked_part(ROOT / "docs/performance.md", text)
 

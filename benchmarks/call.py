@@ -1,10 +1,10 @@
 """What one call costs when the model does nothing, and what its lease costs."""
 
-from benchmarks import contenders, footprint, workloads
-from benchmarks.contenders import Contender
+from benchmarks import footprint, systems, workloads
 from benchmarks.results import Comparison, Entry, Findings, Target
 from benchmarks.rounds import interleave
 from benchmarks.settings import Settings
+from benchmarks.systems import System
 from benchmarks.workloads import MIB
 
 SIZES = (64, 64 * MIB)
@@ -15,32 +15,32 @@ def measure(settings: Settings) -> Findings:
         (
             workloads.identity(settings.folder, size),
             [
-                contenders.pyplex(settings, 1),
-                contenders.forked_pool(settings, 1, shared=False),
-                contenders.forked_pool(settings, 1, shared=True),
+                systems.pyplex(settings, 1),
+                systems.forked_pool(settings, 1, shared=False),
+                systems.forked_pool(settings, 1, shared=True),
             ],
         )
         for size in SIZES
     ]
-    field = {contender: workload for workload, group in groups for contender in group}
-    lease = Contender("pyplex", 1, [[settings.build / "benchmarks/lease_worker"]])
+    workload_of = {system: workload for workload, group in groups for system in group}
+    lease = System("pyplex", 1, [[settings.build / "benchmarks/lease_worker"]])
     allocations: list[float] = []
 
-    def microseconds(contender: Contender) -> float:
-        rate = contender.run(settings.seconds / 2)
-        if contender is lease:
+    def microseconds(system: System) -> float:
+        rate = system.run(settings.seconds / 2)
+        if system is lease:
             allocations.extend(map(float, lease.ask("allocations")))
         else:
-            contender.check(field[contender])
+            system.check(workload_of[system])
         return 1e6 / rate
 
-    with contenders.serving(list(field.items())), lease:
-        interleave([*field, lease], 1, microseconds)
+    with systems.serving(list(workload_of.items())), lease:
+        interleave([*workload_of, lease], 1, microseconds)
         allocations.clear()
-        times = interleave([*field, lease], settings.rounds, microseconds)
+        times = interleave([*workload_of, lease], settings.rounds, microseconds)
         entries = {each: Entry(each.name, times[each]) for each in times}
-        for contender in field:
-            entries[contender].memory_mib = footprint.alone_mib(contender.pids)
+        for system in workload_of:
+            entries[system].memory_mib = footprint.alone_mib(system.pids)
 
     findings = Findings()
     for workload, (ours, *peers) in groups:

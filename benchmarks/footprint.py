@@ -10,7 +10,7 @@ import numpy as np
 
 MIB = 1 << 20
 # The bits of an entry in pagemap for a page that is present, and is a file's or shared.
-_PRESENT_AND_OF_A_FILE = np.uint64(1 << 63 | 1 << 61)
+_PRESENT_FILE_PAGE = np.uint64(1 << 63 | 1 << 61)
 
 
 def _rollup_mib(pid: int) -> dict[str, float]:
@@ -19,7 +19,7 @@ def _rollup_mib(pid: int) -> dict[str, float]:
 
 
 def _memory_files_mib(pid: int) -> dict[int, float]:
-    """By inode."""
+    """The size of each memfd that the process has open, by inode."""
     sizes = {}
     for link in Path(f"/proc/{pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):  # it was closed meanwhile
@@ -58,8 +58,8 @@ def with_descendants(pids: Sequence[int]) -> list[int]:
 def alone_mib(pids: Sequence[int]) -> float:
     """What pss_mib would give for these and their descendants if no other process were running.
 
-    PSS divides a library's pages among all who map them, so it would credit each contender for
-    its rivals. This counts each page of a file once, and in full.
+    PSS divides a library's pages among all who map them, so a system would look smaller
+    while others run. This counts each page of a file once, and in full.
     """
     family = with_descendants(pids)
     memory_files = {inode: mib for pid in family for inode, mib in _memory_files_mib(pid).items()}
@@ -73,7 +73,7 @@ def alone_mib(pids: Sequence[int]) -> float:
                 start, end = (int(each, 16) // mmap.PAGESIZE for each in addresses.split("-"))
                 pagemap.seek(8 * start)
                 entries = np.frombuffer(pagemap.read(8 * (end - start)), np.uint64)
-                resident = entries & _PRESENT_AND_OF_A_FILE == _PRESENT_AND_OF_A_FILE
+                resident = entries & _PRESENT_FILE_PAGE == _PRESENT_FILE_PAGE
                 first = int(offset, 16) // mmap.PAGESIZE
                 pages[device, inode].append(first + np.flatnonzero(resident))
     distinct = sum(len(np.unique(np.concatenate(each))) for each in pages.values())

@@ -49,10 +49,10 @@ def _compare(settings: Settings, wrk: Path, workload: Workload) -> Findings:
             rates.append(Entry(name, rate, footprint.alone_mib([server.pid]), server.note))
             delays.append(Entry(name, p99))
 
-    # Each target is against whichever peer does best at it.
+    # Each target compares pyplex with the peer that does best on that measure.
     none = Entry("any peer")
     fastest = max(rates[1:], key=lambda peer: statistics.median(peer.samples), default=none)
-    promptest = min(delays[1:], key=lambda peer: statistics.median(peer.samples), default=none)
+    lowest_p99 = min(delays[1:], key=lambda peer: statistics.median(peer.samples), default=none)
     title = f"{workload.title} over HTTP"
     return Findings(
         [
@@ -61,13 +61,15 @@ def _compare(settings: Settings, wrk: Path, workload: Workload) -> Findings:
         ],
         [
             Target(f"{title}: pyplex's rate / {fastest.name}", rates[0].over(fastest), at_least=3),
-            Target(f"{title}: pyplex's p99 / {promptest.name}", delays[0].over(promptest), below=1),
+            Target(
+                f"{title}: pyplex's p99 / {lowest_p99.name}", delays[0].over(lowest_p99), below=1
+            ),
         ],
     )
 
 
 def measure(settings: Settings) -> Findings:
-    wrk = settings.provide("wrk")
+    wrk = settings.setup("wrk")
     findings = Findings()
     for make in (workloads.one_layer, workloads.small_operators):
         part = _compare(settings, wrk, make(settings.folder))

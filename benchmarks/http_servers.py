@@ -18,8 +18,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import workers
-from benchmarks.contenders import describe_python
 from benchmarks.settings import CORES, ROOT, BenchmarkError, Settings, Unavailable
+from benchmarks.systems import describe_python
 from benchmarks.workloads import Workload
 
 HOST = "127.0.0.1"
@@ -35,7 +35,7 @@ def request_body(workload: Workload) -> str:
 
 @dataclass(eq=False)
 class Server:
-    """It runs from entering it to leaving it. In the command, PORT stands for a free port."""
+    """A context manager that starts and stops a server. PORT in its command is a free port."""
 
     workload: Workload
     command: Sequence[object]
@@ -69,7 +69,7 @@ class Server:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # The signal that Ctrl-C sends lets it remove its shared memory and its sockets.
+        # SIGINT lets the server remove its shared memory and its sockets.
         self._process.send_signal(signal.SIGINT)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=30)
@@ -115,7 +115,7 @@ def pyplex(settings: Settings, workload: Workload) -> Server:
 
 
 def _gunicorn(settings: Settings, workload: Workload, worker: str, application: str) -> Server:
-    command = [settings.provide("gunicorn"), "-m", "gunicorn", "--preload", "--workers", CORES]
+    command = [settings.setup("gunicorn"), "-m", "gunicorn", "--preload", "--workers", CORES]
     options = ["--worker-class", worker, f"--bind={HOST}:PORT", "--no-control-socket"]
     return Server(workload, [*command, *options, f"benchmarks.servers.gunicorn_apps:{application}"])
 
@@ -129,12 +129,12 @@ def gunicorn_uvicorn(settings: Settings, workload: Workload) -> Server:
 
 
 def litserve(settings: Settings, workload: Workload) -> Server:
-    python = settings.provide("litserve")
+    python = settings.setup("litserve")
     return Server(workload, [python, "-m", "benchmarks.servers.litserve_app", "PORT", CORES])
 
 
 def triton(settings: Settings, workload: Workload) -> Server:
-    python = settings.provide("triton")
+    python = settings.setup("triton")
     prefix = python.parents[1]
     server = next(prefix.glob("lib/python3.*/site-packages/pytriton/tritonserver"))
     model = Path(tempfile.mkdtemp(dir=settings.folder), "model")

@@ -4,40 +4,40 @@ import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks import contenders, footprint, workloads
-from benchmarks.contenders import Contender
+from benchmarks import footprint, systems, workloads
 from benchmarks.results import Comparison, Entry, Findings, Target
 from benchmarks.settings import Settings
+from benchmarks.systems import System
 from benchmarks.workloads import Workload
 
 INTERPRETERS = 4
 SAMPLING_SECONDS = 0.005
 
 
-def _serve(contender: Contender, workload: Workload, seconds: float) -> None:
-    contender.prepare(workload)
-    contender.run(seconds)
-    contender.check(workload)
+def _serve(system: System, workload: Workload, seconds: float) -> None:
+    system.prepare(workload)
+    system.run(seconds)
+    system.check(workload)
 
 
 def _copies_of_weights(
-    contender: Contender, workload: Workload, settings: Settings
+    system: System, workload: Workload, settings: Settings
 ) -> tuple[Entry, Entry]:
-    """What loading and serving add, at the end and at the peak."""
-    with contender, ThreadPoolExecutor(1) as pool:
-        before = peak = footprint.pss_mib(contender.pids)
-        serving = pool.submit(_serve, contender, workload, settings.seconds)
+    """The memory that loading and serving add, at the end and at the peak."""
+    with system, ThreadPoolExecutor(1) as pool:
+        before = peak = footprint.pss_mib(system.pids)
+        serving = pool.submit(_serve, system, workload, settings.seconds)
         while not serving.done():
             # A worker that has died has no memory to read, and result() says why.
             with contextlib.suppress(OSError, KeyError):
-                peak = max(peak, footprint.pss_mib(contender.pids))
+                peak = max(peak, footprint.pss_mib(system.pids))
             time.sleep(SAMPLING_SECONDS)
         serving.result()
-        after, total = footprint.pss_mib(contender.pids), footprint.alone_mib(contender.pids)
+        after, total = footprint.pss_mib(system.pids), footprint.alone_mib(system.pids)
     size = settings.weights_mib
     return (
-        Entry(contender.name, [(after - before) / size], total),
-        Entry(f"{contender.name}, at the peak", [(max(peak, after) - before) / size]),
+        Entry(system.name, [(after - before) / size], total),
+        Entry(f"{system.name}, at the peak", [(max(peak, after) - before) / size]),
     )
 
 
@@ -46,7 +46,7 @@ def measure_weights(settings: Settings) -> Findings:
     workload = workloads.large_weights(settings.folder, settings.weights_mib, 512)
     (end, peak), theirs = (
         _copies_of_weights(make(settings, INTERPRETERS), workload, settings)
-        for make in (contenders.pyplex, contenders.python_processes)
+        for make in (systems.pyplex, systems.python_processes)
     )
     title = f"What a {workload.title} model adds on {INTERPRETERS} interpreters"
     return Findings(
@@ -61,14 +61,14 @@ def measure_weights(settings: Settings) -> Findings:
 def measure_interpreter(settings: Settings) -> Findings:
     workload = workloads.small_operators(settings.folder)
 
-    def private_mib(contender: Contender) -> float:
-        with contender:
-            _serve(contender, workload, settings.seconds)
-            return footprint.private_mib(contender.pids)
+    def private_mib(system: System) -> float:
+        with system:
+            _serve(system, workload, settings.seconds)
+            return footprint.private_mib(system.pids)
 
-    one, several = (private_mib(contenders.pyplex(settings, count)) for count in (1, INTERPRETERS))
+    one, several = (private_mib(systems.pyplex(settings, count)) for count in (1, INTERPRETERS))
     further = Entry("each further interpreter", [(several - one) / (INTERPRETERS - 1)])
-    stock = Entry("a stock process", [private_mib(contenders.python_processes(settings, 1))])
+    stock = Entry("a stock process", [private_mib(systems.python_processes(settings, 1))])
     entries = [further, stock, Entry("pyplex with one interpreter", [one])]
     title = "Private memory of a further interpreter / a stock process"
     return Findings(

@@ -1,6 +1,6 @@
 """The pool against threads that each keep one interpreter, in the same process."""
 
-from benchmarks import contenders, workloads
+from benchmarks import systems, workloads
 from benchmarks.results import Comparison, Entry, Findings, Target
 from benchmarks.rounds import interleave
 from benchmarks.settings import CORES, Settings
@@ -10,14 +10,14 @@ COMMANDS = {"the pool": "run", "threads pinned by hand": "run-pinned"}
 
 def measure(settings: Settings) -> Findings:
     workload = workloads.small_operators(settings.folder)
-    worker = contenders.pyplex(settings, CORES)
+    worker = systems.pyplex(settings, CORES)
 
     def turn(name: str) -> float:
         rate = float(worker.ask(COMMANDS[name], settings.seconds)[0])
         worker.check(workload)
         return rate
 
-    with contenders.serving([(worker, workload)]):
+    with systems.serving([(worker, workload)]):
         interleave(list(COMMANDS), 1, turn)
         rates = interleave(list(COMMANDS), settings.rounds, turn)
     pool, pinned = (Entry(name, rates[name]) for name in COMMANDS)

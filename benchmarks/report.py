@@ -19,7 +19,7 @@ def quartiles(samples: Sequence[float]) -> Sequence[float]:
 
 
 def number(value: float) -> str:
-    """With three digits, or all those before the point."""
+    """To three significant digits, or as a whole number if that has more."""
     if abs(value) >= 99.95 or (value >= 10 and value == int(value)) or value == 0:
         return f"{value:,.0f}"
     return f"{value:.{2 - math.floor(math.log10(abs(value)))}f}"
@@ -70,7 +70,7 @@ def tables(results: Sequence[Result]) -> str:
     ]
     lines += _head("Measure", "Median (quartiles)", "Target", "Verdict")
     lines += [_target_row(each) for result in results for each in result.findings.targets]
-    lines += _head("Contender", "Median (quartiles)", "The first / this", "MiB in all", "Note")
+    lines += _head("System", "Median (quartiles)", "The first / this", "MiB in all", "Note")
     for result in results:
         for comparison in result.findings.comparisons:
             lines += _comparison_rows(comparison)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 @dataclass
 class Entry:
-    """One contender's samples, one from each round. Without any, the note says why."""
+    """One system's samples, one from each round. Without any, the note says why."""
 
     name: str
     samples: list[float] = field(default_factory=list)
@@ -33,7 +33,7 @@ class Comparison:
 
 @dataclass
 class Target:
-    """It applies to the median of the samples."""
+    """Bounds that the median of the samples should keep."""
 
     name: str
     samples: list[float]
@@ -68,7 +68,7 @@ class Result:
 
 
 def read_results(folder: Path, measures: Sequence[str]) -> list[Result]:
-    """Those of the measures that have been taken."""
+    """Leaves out each measure that has no saved result."""
     results = []
     for path in (folder / f"{measure}.json" for measure in measures):
         if not path.exists():

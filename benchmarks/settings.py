@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-# The targets are for this many cores, and each contender has as many callers.
+# The targets are for this many cores, and each system has as many callers.
 CORES = 2
 OPTIONAL_PEERS = ("free-threaded", "torchscript", "gunicorn", "litserve", "triton", "aarch64")
 
@@ -23,31 +23,34 @@ class Unavailable(Exception):
 @dataclass(frozen=True)
 class Settings:
     build: Path
-    base_python: str  # the environment under test, which the one that runs this adds to
-    folder: Path  # for models and outputs; it goes when the run ends
+    base_python: str  # the environment under test; this code runs in a venv on top of it
+    folder: Path  # for models and outputs; deleted when the run ends
     rounds: int
     seconds: float
     weights_mib: int
     without: Sequence[str] = ()
-    _provided: dict[str, Path | Unavailable] = field(default_factory=dict)
+    _installed: dict[str, Path | Unavailable] = field(default_factory=dict)
 
     @property
     def long_rounds(self) -> int:
-        """For the measures whose rounds take seconds."""
+        """Half as many rounds, for the measures in which one round takes several seconds."""
         return (self.rounds + 1) // 2
 
-    def provide(self, what: str) -> Path:
-        """See benchmarks/provide. Raises Unavailable."""
-        if what.removeprefix("tls-") in self.without:
+    def require_included(self, peer: str) -> None:
+        if peer in self.without:
             raise Unavailable("left out with `--without`")
-        if what not in self._provided:
-            self._provided[what] = self._install(what)
-        if isinstance(provided := self._provided[what], Unavailable):
-            raise provided
-        return provided
+
+    def setup(self, what: str) -> Path:
+        """Runs benchmarks/setup once for `what`, and returns its path. Raises Unavailable."""
+        self.require_included(what.removeprefix("tls-"))
+        if what not in self._installed:
+            self._installed[what] = self._install(what)
+        if isinstance(installed := self._installed[what], Unavailable):
+            raise installed
+        return installed
 
     def _install(self, what: str) -> Path | Unavailable:
-        command = [str(ROOT / "benchmarks/provide"), what, self.base_python, str(self.build)]
+        command = [str(ROOT / "benchmarks/setup"), what, self.base_python, str(self.build)]
         last = ""
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, errors="replace"

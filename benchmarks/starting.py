@@ -3,35 +3,35 @@
 import sys
 import time
 
-from benchmarks import contenders, footprint, workloads
-from benchmarks.contenders import Contender
+from benchmarks import footprint, systems, workloads
 from benchmarks.results import Comparison, Entry, Findings, Target
 from benchmarks.rounds import interleave
 from benchmarks.settings import Settings
+from benchmarks.systems import System
 
 MANY = 8
 _IMPORT_TORCH = "import sys, torch; print('ready', flush=True); sys.stdin.read()"
 
 
 def measure_start(settings: Settings) -> Findings:
-    field = {
-        Contender("", 1, [[sys.executable, "-c", _IMPORT_TORCH]]): Entry("stock `import torch`"),
-        contenders.pyplex(settings, 1): Entry("pyplex, 1 interpreter"),
-        contenders.pyplex(settings, MANY): Entry(f"pyplex, {MANY} interpreters"),
+    entry_of = {
+        System("", 1, [[sys.executable, "-c", _IMPORT_TORCH]]): Entry("stock `import torch`"),
+        systems.pyplex(settings, 1): Entry("pyplex, 1 interpreter"),
+        systems.pyplex(settings, MANY): Entry(f"pyplex, {MANY} interpreters"),
     }
 
-    def seconds(contender: Contender) -> float:
+    def seconds(system: System) -> float:
         start = time.perf_counter()
-        with contender:
+        with system:
             elapsed = time.perf_counter() - start
-            if field[contender].memory_mib is None:
-                field[contender].memory_mib = footprint.alone_mib(contender.pids)
+            if entry_of[system].memory_mib is None:
+                entry_of[system].memory_mib = footprint.alone_mib(system.pids)
         return elapsed
 
-    interleave(list(field)[:2], 1, seconds)  # This fills the page cache.
-    for contender, samples in interleave(list(field), settings.long_rounds, seconds).items():
-        field[contender].samples = samples
-    stock, one, many = field.values()
+    interleave(list(entry_of)[:2], 1, seconds)  # This fills the page cache.
+    for system, samples in interleave(list(entry_of), settings.long_rounds, seconds).items():
+        entry_of[system].samples = samples
+    stock, one, many = entry_of.values()
     return Findings(
         [Comparison("Starting with torch", "seconds", [one, stock, many])],
         [
@@ -45,22 +45,22 @@ def measure_load(settings: Settings) -> Findings:
     # Each layer is 4 MiB.
     workload = workloads.large_weights(settings.folder, max(1, settings.weights_mib // 2), 1024)
     names = {
-        contenders.pyplex(settings, MANY): f"pyplex, {MANY} interpreters",
-        contenders.python_processes(settings, 1): "one stock process",
+        systems.pyplex(settings, MANY): f"pyplex, {MANY} interpreters",
+        systems.python_processes(settings, 1): "one stock process",
     }
 
-    def seconds(contender: Contender) -> tuple[float, float]:
-        contender.ask("unload")
+    def seconds(system: System) -> tuple[float, float]:
+        system.ask("unload")
         start = time.perf_counter()
-        contender.ask("load", workload.package)
+        system.ask("load", workload.package)
         loaded = time.perf_counter()
-        contender.ask("warm", workload.input)
+        system.ask("warm", workload.input)
         warmed = time.perf_counter()
-        contender.run(0)
-        contender.check(workload)
+        system.run(0)
+        system.check(workload)
         return loaded - start, warmed - start
 
-    with contenders.serving([(contender, workload) for contender in names]):
+    with systems.serving([(system, workload) for system in names]):
         times = interleave(list(names), settings.long_rounds, seconds)
         loading = [Entry(names[each], [load for load, _ in times[each]]) for each in names]
         calling = [

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from benchmarks import contenders, footprint, workloads
-from benchmarks.contenders import Contender
+from benchmarks import footprint, systems, workloads
 from benchmarks.results import Comparison, Entry, Findings, Target
 from benchmarks.rounds import interleave
 from benchmarks.settings import CORES, Settings, Unavailable
+from benchmarks.systems import System
 from benchmarks.workloads import Workload
 
 PYPLEX, PYPLEX_PYTHON = "pyplex, called from C++", "`pyplex python`"
@@ -14,7 +14,7 @@ THREADS, PROCESSES = "one Python with threads", "independent processes"
 FREE_THREADED = {"free-threaded, one model": 1, "free-threaded, a model each": CORES}
 TORCHSCRIPT = "TorchScript from C++"
 # A larger input does not fit in a pipe's buffer.
-MOST_BYTES_FOR_PIPES = 1 << 16
+MAX_PIPE_BYTES = 1 << 16
 
 
 def small_operators(settings: Settings) -> Findings:
@@ -46,40 +46,40 @@ def _compare(
     targets: list[tuple[str, str, float]],
     to_torchscript: Callable[[Workload], Workload] = workloads.scripted,
 ) -> Findings:
-    shared = workload.input.stat().st_size > MOST_BYTES_FOR_PIPES
-    field = dict.fromkeys(
+    shared = workload.input.stat().st_size > MAX_PIPE_BYTES
+    workload_of = dict.fromkeys(
         [
-            contenders.pyplex(settings, CORES),
-            contenders.pyplex_python(settings, CORES),
-            contenders.python_processes(settings, CORES),
-            contenders.forked_pool(settings, CORES, shared),
-            contenders.python_threads(settings, CORES),
+            systems.pyplex(settings, CORES),
+            systems.pyplex_python(settings, CORES),
+            systems.python_processes(settings, CORES),
+            systems.forked_pool(settings, CORES, shared),
+            systems.python_threads(settings, CORES),
         ],
         workload,
     )
     absent = []
     for name, copies in FREE_THREADED.items():
         try:
-            field[contenders.free_threaded(settings, CORES, name, copies)] = workload
+            workload_of[systems.free_threaded(settings, CORES, name, copies)] = workload
         except Unavailable as reason:
             absent.append(Entry(name, note=str(reason)))
     try:
-        peer = contenders.torchscript(settings, CORES, TORCHSCRIPT)
-        field[peer] = to_torchscript(workload)
+        peer = systems.torchscript(settings, CORES, TORCHSCRIPT)
+        workload_of[peer] = to_torchscript(workload)
     except Unavailable as reason:
         absent.append(Entry(TORCHSCRIPT, note=str(reason)))
 
-    def turn(contender: Contender) -> float:
-        rate = contender.run(settings.seconds)
-        contender.check(field[contender])
+    def turn(system: System) -> float:
+        rate = system.run(settings.seconds)
+        system.check(workload_of[system])
         return rate
 
-    with contenders.serving(list(field.items())):
-        interleave(list(field), 1, turn)
-        rates = interleave(list(field), settings.rounds, turn)
+    with systems.serving(list(workload_of.items())):
+        interleave(list(workload_of), 1, turn)
+        rates = interleave(list(workload_of), settings.rounds, turn)
         entries = [
             Entry(each.name, rates[each], footprint.alone_mib(each.pids), each.note or work.note)
-            for each, work in field.items()
+            for each, work in workload_of.items()
         ]
     entries += absent
     named = {entry.name: entry for entry in entries}

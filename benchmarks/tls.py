@@ -78,7 +78,7 @@ def measure(settings: Settings) -> Findings:
     findings = Findings()
     for architecture, probe, count in methods:
         try:
-            counts, note = count(settings.provide(probe)), ""
+            counts, note = count(settings.setup(probe)), ""
         except Unavailable as reason:
             counts, note = [], str(reason)
         costs = [float(full - empty) for empty, full in zip(counts[::2], counts[1::2], strict=True)]

@@ -19,7 +19,7 @@ from collections.abc import Mapping, Sequence
 
 from benchmarks.settings import ROOT, BenchmarkError
 
-# One compute thread for each caller, in every contender.
+# One compute thread for each caller, in every system.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -34,7 +34,10 @@ def environment() -> dict[str, str]:
 
 
 class Worker:
-    """With several `listeners`, each reads a pipe of its own, and replies to every command."""
+    """A worker process, in which `listeners` interpreters read commands.
+
+    Each has a pipe of its own, and replies to every command.
+    """
 
     def __init__(
         self, command: Sequence[object], listeners: int, variables: Mapping[str, str]
@@ -62,7 +65,7 @@ class Worker:
 
     def send(self, *words: object) -> None:
         for pipe in self._inputs:
-            # If it has died, receive() says so.
+            # receive() reports a worker that has died.
             with contextlib.suppress(BrokenPipeError):
                 print(*words, sep="\t", file=pipe, flush=True)
 
@@ -76,13 +79,13 @@ class Worker:
             replies.append(reply.strip())
         return replies
 
-    def dismiss(self) -> None:
+    def close_input(self) -> None:
         for pipe in self._inputs:
             with contextlib.suppress(BrokenPipeError):
                 pipe.close()
 
     def close(self) -> None:
-        self.dismiss()
+        self.close_input()
         try:
             self._process.wait(timeout=30)
         except subprocess.TimeoutExpired:

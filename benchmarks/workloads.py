@@ -149,7 +149,7 @@ class _Logits(nn.Module):
 
 
 def traced_classifier(workload: Workload) -> Workload:
-    """As much of DistilBERT as TorchScript can hold. Raises Unavailable."""
+    """DistilBERT without its tokenizer, which TorchScript cannot hold. Raises Unavailable."""
     whole = stock.load_model(str(workload.package))
     tokens = whole.tokenizer(_REVIEWS, padding=True, return_tensors="pt")
     example = torch.stack([tokens["input_ids"], tokens["attention_mask"]])

@@ -12,7 +12,7 @@ class Hypothesis(NamedTuple):
 
 
 class BeamSearch(nn.Module):
-    """A tiny recurrent language model, under a beam search that keeps its books in Python."""
+    """A tiny recurrent language model, under a beam search whose bookkeeping is in Python."""
 
     def __init__(self, vocabulary: int, width: int, beams: int, steps: int) -> None:
         super().__init__()

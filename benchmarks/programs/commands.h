@@ -19,7 +19,7 @@ inline std::chrono::duration<double> toDuration(const std::string& seconds) {
 }
 
 /// Says "ready", and then obeys standard input to its end.
-inline void obey(const std::map<std::string, Command>& commands) {
+inline void serveCommands(const std::map<std::string, Command>& commands) {
   std::cout << "ready" << std::endl;
   for (std::string line; std::getline(std::cin, line);) {
     std::istringstream words(line);

@@ -122,4 +122,4 @@ class Pool:
 
 
 if __name__ == "__main__":
-    stock.obey(Pool(int(sys.argv[1]), sys.argv[2] == "shared"))
+    stock.serve_commands(Pool(int(sys.argv[1]), sys.argv[2] == "shared"))

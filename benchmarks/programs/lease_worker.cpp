@@ -1,5 +1,5 @@
 // A worker whose "call" takes a free interpreter and returns it: see benchmarks/workers.py.
-// Its further command, "allocations", replies with their number for each call of the last run.
+// Its further command, "allocations", replies with the last run's allocations per call.
 #include <pyplex/pyplex.h>
 
 #include <cerrno>
@@ -47,7 +47,7 @@ void free(void* block) noexcept { __libc_free(block); }
 namespace pyplex::benchmarks {
 namespace {
 
-/// Enough that reading the clock does not show.
+/// Enough that the cost of reading the clock is negligible.
 constexpr int kLeasesBetweenClocks = 1000;
 
 void serve() {
@@ -79,7 +79,7 @@ void serve() {
     text << allocationsPerLease;
     return text.str();
   };
-  obey({{"run", run}, {"allocations", count}});
+  serveCommands({{"run", run}, {"allocations", count}});
 }
 
 }  // namespace

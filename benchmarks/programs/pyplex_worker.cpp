@@ -53,12 +53,12 @@ void serve(std::size_t interpreters) {
     }
     return "ok";
   };
-  obey({{"load", load},
-        {"unload", unload},
-        {"warm", warm},
-        {"run", runOn({})},
-        {"run-pinned", runOn(manager.allInstances())},
-        {"save", save}});
+  serveCommands({{"load", load},
+                 {"unload", unload},
+                 {"warm", warm},
+                 {"run", runOn({})},
+                 {"run-pinned", runOn(manager.allInstances())},
+                 {"save", save}});
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ class Threads:
     def unload(self) -> None:
         self._models = []
         gc.collect()
-        # Or the next load would find its pages already there, as no first load does.
+        # Give freed pages back, so that the next load pays for page faults as a first one does.
         ctypes.CDLL(None).malloc_trim(0)
 
     def warm(self, input_file: str) -> None:
@@ -63,4 +63,4 @@ class Threads:
 
 
 if __name__ == "__main__":
-    stock.obey(Threads(*map(int, sys.argv[1:])))
+    stock.serve_commands(Threads(*map(int, sys.argv[1:])))

@@ -26,7 +26,7 @@ def to_array(output: Any) -> np.ndarray:
     return output.numpy() if isinstance(output, torch.Tensor) else np.array(output)
 
 
-def obey(worker: object) -> None:
+def serve_commands(worker: object) -> None:
     """Calls the method that each command names. One that returns nothing replies "ok"."""
     with open(int(os.environ["BENCHMARK_COMMAND_PIPES"].split()[INTERPRETER])) as commands:
         print("ready", flush=True)
@@ -35,7 +35,7 @@ def obey(worker: object) -> None:
             try:
                 reply = getattr(worker, command)(*arguments)
             except Exception as error:
-                # Other interpreters may keep the process alive, so its end would not show this.
+                # Other interpreters may keep the process alive, so raising alone would go unseen.
                 print(f"failed: {error!r:.200}", flush=True)
                 raise
             print("ok" if reply is None else reply, flush=True)

@@ -5,6 +5,6 @@ __thread char block[1 << 16];
 
 char* reach() { return block; }
 
-// A call of this is what the count leaves out.
+// The baseline: the instructions of calling skip() are subtracted from those of calling reach().
 void skip() {}
 }

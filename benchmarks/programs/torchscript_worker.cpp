@@ -67,7 +67,7 @@ void serve(std::size_t threads) {
     }
     return "ok";
   };
-  obey({{"load", load}, {"warm", warm}, {"run", run}, {"save", save}});
+  serveCommands({{"load", load}, {"warm", warm}, {"run", run}, {"save", save}});
 }
 
 }  // namespace

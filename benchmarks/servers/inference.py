@@ -1,4 +1,4 @@
-"""The least of the Open Inference Protocol that answers the benchmark's request."""
+"""Just enough of the Open Inference Protocol to answer the benchmark's request."""
 
 import os
 from typing import Any

@@ -68,17 +68,17 @@ def test_exact_counts(benchmark):
 
 
 def test_a_wrong_output_fails(settings):
-    from benchmarks import contenders, http_servers, workloads
+    from benchmarks import http_servers, systems, workloads
     from benchmarks.settings import BenchmarkError
 
     workload = workloads.small_operators(settings.folder)
     wrong = dataclasses.replace(workload, expected=workload.expected * 1.01)
-    with contenders.pyplex(settings, 2) as contender:
-        contender.prepare(workload)
-        contender.run(0.01)
-        contender.check(workload)
+    with systems.pyplex(settings, 2) as system:
+        system.prepare(workload)
+        system.run(0.01)
+        system.check(workload)
         with pytest.raises(BenchmarkError, match="0 of 2 outputs are right"):
-            contender.check(wrong)
+            system.check(wrong)
     with http_servers.pyplex(settings, workload) as server:
         server.check()
         server.workload = wrong
@@ -90,7 +90,18 @@ def test_a_peer_that_does_not_install_gives_the_reason(settings):
     from benchmarks.settings import Unavailable
 
     with pytest.raises(Unavailable, match=r"did not install.*/no/python: No such file"):
-        dataclasses.replace(settings, base_python="/no/python").provide("torchscript")
+        dataclasses.replace(settings, base_python="/no/python").setup("torchscript")
+
+
+def test_a_torch_without_torchscript_gives_the_reason(settings, monkeypatch):
+    import torch
+
+    from benchmarks import systems
+    from benchmarks.settings import Unavailable
+
+    monkeypatch.delattr(torch.jit, "script", raising=False)
+    with pytest.raises(Unavailable, match=r"^torch \d\S* lacks `torch\.jit\.script`"):
+        systems.torchscript(dataclasses.replace(settings, base_python="/no/python"), 1, "")
 
 
 def test_memory_counts_a_shared_file_once_and_in_full(tmp_path):

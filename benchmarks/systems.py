@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.settings import CORES, BenchmarkError, Settings
+from benchmarks.settings import CORES, BenchmarkError, Settings, Unavailable
 from benchmarks.workers import Worker
 from benchmarks.workloads import Workload
 
@@ -21,18 +21,18 @@ _PYTHON_WORKER = ["-m", "benchmarks.programs.python_worker"]
 
 
 @dataclass(eq=False)
-class Contender:
-    """Workers that act together. They run from entering it to leaving it."""
+class System:
+    """One way to serve a model. As a context manager, it starts and stops its worker processes."""
 
     name: str
     callers: int
     commands: Sequence[Sequence[object]]
-    listeners: int = 1
+    listeners: int = 1  # see Worker
     variables: dict[str, str] = field(default_factory=dict)
     note: str = ""  # how it differs from the others
     _workers: list[Worker] = field(default_factory=list)
 
-    def __enter__(self) -> "Contender":
+    def __enter__(self) -> "System":
         try:
             for command in self.commands:
                 self._workers.append(Worker(command, self.listeners, self.variables))
@@ -44,7 +44,7 @@ class Contender:
 
     def __exit__(self, *_: object) -> None:
         for worker in self._workers:
-            worker.dismiss()
+            worker.close_input()
         while self._workers:
             self._workers.pop().close()
 
@@ -84,11 +84,11 @@ def _read(path: Path) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def serving(pairs: Sequence[tuple[Contender, Workload]]) -> Iterator[None]:
-    """Starts and prepares contenders, and later stops them, several at a time."""
+def serving(pairs: Sequence[tuple[System, Workload]]) -> Iterator[None]:
+    """Starts and prepares systems, and later stops them, several at a time."""
 
-    def start(contender: Contender, workload: Workload) -> None:
-        contender.__enter__().prepare(workload)
+    def start(system: System, workload: Workload) -> None:
+        system.__enter__().prepare(workload)
 
     try:
         with ThreadPoolExecutor(CORES) as pool:
@@ -97,7 +97,7 @@ def serving(pairs: Sequence[tuple[Contender, Workload]]) -> Iterator[None]:
         yield
     finally:
         with ThreadPoolExecutor(CORES) as pool:
-            list(pool.map(Contender.__exit__, (contender for contender, _ in pairs)))
+            list(pool.map(System.__exit__, (system for system, _ in pairs)))
 
 
 @functools.cache
@@ -109,42 +109,47 @@ def describe_python(python: Path) -> str:
     return subprocess.check_output([python, "-I", "-c", code], text=True).strip()
 
 
-def pyplex(settings: Settings, count: int) -> Contender:
+def pyplex(settings: Settings, count: int) -> System:
     program = settings.build / "benchmarks/pyplex_worker"
-    return Contender("pyplex, called from C++", count, [[program, count]])
+    return System("pyplex, called from C++", count, [[program, count]])
 
 
-def pyplex_python(settings: Settings, count: int) -> Contender:
+def pyplex_python(settings: Settings, count: int) -> System:
     command = [settings.build / "bin/pyplex", "python", "-n", count, "--compute-threads=1"]
-    return Contender("`pyplex python`", count, [[*command, *_PYTHON_WORKER, 1, 1]], count)
+    return System("`pyplex python`", count, [[*command, *_PYTHON_WORKER, 1, 1]], count)
 
 
-def python_threads(settings: Settings, count: int) -> Contender:
+def python_threads(settings: Settings, count: int) -> System:
     command = [sys.executable, *_PYTHON_WORKER, count, 1]
-    return Contender("one Python with threads", count, [command])
+    return System("one Python with threads", count, [command])
 
 
-def python_processes(settings: Settings, count: int) -> Contender:
+def python_processes(settings: Settings, count: int) -> System:
     command = [sys.executable, *_PYTHON_WORKER, 1, 1]
-    return Contender("independent processes", count, [command] * count)
+    return System("independent processes", count, [command] * count)
 
 
-def forked_pool(settings: Settings, count: int, shared: bool) -> Contender:
+def forked_pool(settings: Settings, count: int, shared: bool) -> System:
     command = [sys.executable, "-m", "benchmarks.programs.forked_pool", count]
     name = f"forked, over {'shared memory' if shared else 'pipes'}"
-    return Contender(name, count, [[*command, "shared" if shared else "pipes"]])
+    return System(name, count, [[*command, "shared" if shared else "pipes"]])
 
 
-def free_threaded(settings: Settings, count: int, name: str, copies: int) -> Contender:
-    python = settings.provide("free-threaded")
-    return Contender(
+def free_threaded(settings: Settings, count: int, name: str, copies: int) -> System:
+    python = settings.setup("free-threaded")
+    return System(
         name,
         count,
         [[python, *_PYTHON_WORKER, count, copies]],
-        variables={"PYTHON_GIL": "0"},  # Else any extension module could turn it back on.
+        variables={"PYTHON_GIL": "0"},  # Else an extension module could turn the GIL back on.
         note=f"another build: {describe_python(python)} from PyPI",
     )
 
 
-def torchscript(settings: Settings, count: int, name: str) -> Contender:
-    return Contender(name, count, [[settings.provide("torchscript"), count]])
+def torchscript(settings: Settings, count: int, name: str) -> System:
+    """Raises Unavailable, before compiling the worker, if torch cannot make TorchScript files."""
+    settings.require_included("torchscript")
+    needed = ("script", "trace", "save")
+    if missing := [f"`torch.jit.{each}`" for each in needed if not hasattr(torch.jit, each)]:
+        raise Unavailable(f"torch {torch.__version__} lacks {', '.join(missing)}")
+    return System(name, count, [[settings.setup("torchscript"), count]])
