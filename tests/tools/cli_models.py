@@ -41,5 +41,11 @@ class Model(torch.nn.Module):
     def type_name(self, x, index):
         return f"{x.dtype} {index.dtype}"
 
+    def clash(self):
+        return {"a": {"b": 1}, "a.b": 2}
+
+    def nothing(self):
+        return None, {}
+
     def leave(self):
         raise SystemExit(0)

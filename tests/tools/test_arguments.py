@@ -126,6 +126,12 @@ def test_bad_input(pyplex, name):
     assert os.listdir() == ["in.npy"]
 
 
+@pytest.mark.parametrize("name", ["x.npy", "[a,b]"])
+def test_an_input_takes_exactly_one_argument(pyplex, name):
+    error = pyplex("run", "--input", name, "m.pt", status=1).stderr
+    assert f"cannot read {name}: No such file" in error
+
+
 def test_input_cut_at_every_length(pyplex):
     for size in range(len(GOOD)):
         Path("in.npy").write_bytes(GOOD[:size])

@@ -141,6 +141,8 @@ def test_input_dtype_converts_only_floats(pyplex):
         ),
         (["model.pt", "-i", "f8.npy"], ["RuntimeError", "in forward", "float64", "--input-dtype"]),
         (["model.pt", "--method", "leave"], ["SystemExit"]),
+        (["model.pt", "--method", "clash"], ["two outputs named a.b"]),
+        (["model.pt", "--method", "nothing"], ["returned (None, {}): nothing to save"]),
         ([*DIFFERENCE, "-i", "x.npy"], ["2 outputs (low, high)", ".npz"]),
         (
             [*DIFFERENCE, "-i", "x.npy", "-o", "new.npy", "-o", "mid=mid.npy"],

@@ -1,9 +1,11 @@
 #include "tools/cli/output_files.h"
 
 #include <pyplex/errors.h>
+#include <pyplex/outputs.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <set>
 #include <sstream>
 
 #include "tools/cli/listing.h"
@@ -13,31 +15,19 @@
 namespace pyplex::tools {
 namespace {
 
-std::string keyText(const Value& key) {
-  if (key.isString()) return key.toString();
-  std::ostringstream text;
-  text << key;
-  return text.str();
-}
-
-/// Appends the arrays in `value`, each under its path: "logits", "output_1", "layers.0".
-void flatten(const Value& value, const std::string& path, Kwargs& arrays) {
-  const auto child = [&](const std::string& key) { return path.empty() ? key : path + "." + key; };
-  if (isArray(value)) {
-    const std::string name = path.empty() ? "output_0" : path;
-    for (const auto& [other, array] : arrays) {
-      if (other == name) throw Error("the model returned two outputs named " + name);
-    }
-    arrays.emplace_back(name, value);
-  } else if (value.isDict()) {
-    for (const auto& [key, item] : value.toDict()) flatten(item, child(keyText(key)), arrays);
-  } else if (!value.isNone()) {
-    const std::vector<std::string> fields = value.fieldNames();
-    const std::string prefix = path.empty() ? "output_" : "";
-    for (std::size_t i = 0; i < value.size(); ++i) {
-      flatten(value[i], child(fields.empty() ? prefix + std::to_string(i) : fields[i]), arrays);
-    }
+/// The result's arrays. Throws if there are none, or if two have the same name.
+Kwargs arraysToSave(const Value& result) {
+  Kwargs arrays = namedOutputs(result);
+  if (arrays.empty()) {
+    std::ostringstream text;
+    text << result;
+    throw Error("the model returned " + text.str() + ": nothing to save");
   }
+  std::set<std::string_view> names;
+  for (const auto& [name, array] : arrays) {
+    if (!names.insert(name).second) throw Error("the model returned two outputs named " + name);
+  }
+  return arrays;
 }
 
 std::string namesOf(const Kwargs& arrays) {
@@ -85,10 +75,7 @@ OutputFiles::OutputFiles(const std::vector<std::string>& arguments) {
 }
 
 void OutputFiles::save(const Value& result, const InterpreterSession& session) {
-  Kwargs arrays;
-  flatten(result, "", arrays);
-  if (arrays.empty()) throw Error("the model returned " + keyText(result) + ": nothing to save");
-
+  const Kwargs arrays = arraysToSave(result);
   const auto inOrder = static_cast<std::size_t>(
       std::count_if(destinations_.begin(), destinations_.end(),
                     [](const Destination& d) { return d.name.empty() && !d.isArchive(); }));
