@@ -118,10 +118,10 @@ def main() -> None:
     if arguments.write_docs:
         if missing := [name for name in MEASURES if name not in {each.measure for each in saved}]:
             raise BenchmarkError(f"the docs need every measure. Add: --only {' '.join(missing)}")
-        draw(saved, ROOT / "docs/performance.svg")
+        draw(saved, ROOT / "docs/reference/performance.svg")
         picture = "![Each system's throughput on each model](performance.svg)"
         text = f"{picture}\n\n{report.tables(saved)}"
-        report.replace_marked_part(ROOT / "docs/performance.md", text)
+        report.replace_marked_part(ROOT / "docs/reference/performance.md", text)
 
 
 if __name__ == "__main__":

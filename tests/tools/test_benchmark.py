@@ -131,7 +131,7 @@ def test_memory_counts_a_shared_file_once_and_in_full(tmp_path):
 def test_the_page_keeps_its_text(root, tmp_path):
     from benchmarks import report
 
-    page, original = tmp_path / "page.md", (root / "docs/performance.md").read_text()
+    page, original = tmp_path / "page.md", (root / "docs/reference/performance.md").read_text()
     page.write_text(original)
     for text in ("old", "new"):
         report.replace_marked_part(page, text)
