@@ -20,11 +20,11 @@ namespace {
 
 /// Runs `read`, and turns each way in which it can fail into a PackageError with the file's name.
 template <typename Read>
-Archive namingFailures(const std::string& name, Read read) {
+Archive withFileContext(const std::string& name, Read read) {
   try {
     return read();
-  } catch (const FormatError& refusal) {
-    throw PackageError(name + " " + refusal.what());
+  } catch (const FormatError& error) {
+    throw PackageError(name + " " + error.what());
   } catch (const std::system_error& error) {
     throw PackageError("cannot load " + name + ": " + error.what());
   } catch (const std::bad_alloc&) {
@@ -43,7 +43,7 @@ void checkByteOrder(const Archive& archive) {
 
 constexpr std::string_view kExternModules = ".data/extern_modules";
 
-/// Whatever reads this list makes an object of each line, many times its size.
+/// Each line of this list becomes an object many times its size, so a long list is a memory bomb.
 void checkExternModules(const Archive& archive) {
   const Record* record = archive.find(kExternModules);
   if (record && record->size > (1 << 20)) {
@@ -125,11 +125,11 @@ Archive::Archive(std::string name, PackageKind kind, std::vector<Record> records
 
 Archive Archive::fromPath(const std::string& path, const Limits& limits) {
   if (path.empty()) throw PackageError("the path of the model is empty");
-  return namingFailures(path, [&] { return Reader(path, limits).readPath(); });
+  return withFileContext(path, [&] { return Reader(path, limits).readPath(); });
 }
 
 Archive Archive::fromBytes(std::string_view bytes, const std::string& name, const Limits& limits) {
-  return namingFailures(name, [&] { return Reader(name, limits).readInput(Input(bytes)); });
+  return withFileContext(name, [&] { return Reader(name, limits).readInput(Input(bytes)); });
 }
 
 const Record* Archive::find(std::string_view name) const {

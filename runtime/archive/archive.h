@@ -8,12 +8,12 @@
 #include <pyplex/package.h>
 
 #include <cstdint>
-#include <limits>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "runtime/archive/files.h"
+#include "runtime/archive/memory_budget.h"
 
 namespace pyplex::archive {
 
@@ -26,14 +26,6 @@ struct Record {
   /// Where it lies in the memory file.
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
-};
-
-/// A file may unpack to `allowance` plus `expansion` times its own size, and never to more than
-/// `maxBytes` or the memory that is available.
-struct Limits {
-  std::uint64_t allowance = std::uint64_t{512} << 20;
-  std::uint64_t expansion = 100;
-  std::uint64_t maxBytes = std::numeric_limits<std::uint64_t>::max();
 };
 
 /// Immutable, so any thread may use it.

@@ -64,7 +64,7 @@ class Input {
  public:
   explicit Input(std::string_view bytes) noexcept : bytes_(bytes), size_(bytes.size()) {}
   Input(const FileDescriptor& file, std::uint64_t size) noexcept : fd_(file.get()), size_(size) {}
-  /// A temporary file of our own, which release() may eat away.
+  /// A temporary file of our own, whose parts release() may free.
   explicit Input(MemoryFile& scratch) noexcept
       : fd_(scratch.fd()), size_(scratch.size()), isScratch_(true) {}
 

@@ -91,7 +91,7 @@ class Folder final : public Container {
   /// `folder` is relative to the top, and is empty or ends in a slash.
   void walk(const std::string& folder) {
     for (const std::string& name : namesIn(top_ + folder)) {
-      // In a clone, that holds further copies of the weights.
+      // In a clone, .git holds further copies of the weights.
       if (name != ".git") add(folder + name);
     }
   }

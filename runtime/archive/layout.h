@@ -20,7 +20,7 @@ struct Marker {
   std::optional<PackageKind> kind;
 };
 
-/// The earlier wins, where one folder has several.
+/// If a folder has several markers, the first in this table decides its kind.
 inline constexpr Marker kMarkers[] = {
     {".data/extern_modules", PackageKind::TorchPackage},
     {"constants.pkl", PackageKind::TorchScript},

@@ -2,10 +2,17 @@
 #pragma once
 
 #include <cstdint>
-
-#include "runtime/archive/archive.h"
+#include <limits>
 
 namespace pyplex::archive {
+
+/// A file may unpack to `allowance` plus `expansion` times its own size, and never to more than
+/// `maxBytes` or the memory that is available.
+struct Limits {
+  std::uint64_t allowance = std::uint64_t{512} << 20;
+  std::uint64_t expansion = 100;
+  std::uint64_t maxBytes = std::numeric_limits<std::uint64_t>::max();
+};
 
 class MemoryBudget {
  public:
@@ -14,8 +21,8 @@ class MemoryBudget {
   /// For a file of `packedSize` bytes.
   MemoryBudget(const Limits& limits, std::uint64_t packedSize);
 
-  /// Throws FormatError unless the model may unpack to `size` bytes, with `working` more for a
-  /// while.
+  /// Throws FormatError unless the model may unpack to `size` bytes, and use `working` more
+  /// while it does.
   void check(std::uint64_t size, std::uint64_t working = 0) const;
 
  private:

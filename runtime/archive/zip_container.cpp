@@ -1,5 +1,5 @@
 // Unpacks a zip file. Weights are nearly always stored without compression, so those are copied
-// and summed in pieces, which lets several cores share even one huge tensor.
+// and checksummed in pieces, which lets several cores share even one huge tensor.
 #include <zlib.h>
 
 #include <algorithm>
@@ -26,7 +26,7 @@ struct Piece {
   std::uint64_t unpackedSize() const { return entry->isStored ? end - begin : entry->size; }
 };
 
-constexpr std::uint64_t kUnplaced = UINT64_MAX;
+constexpr std::uint64_t kNoDestination = UINT64_MAX;
 
 [[noreturn]] void throwImpossibleSize(const ZipEntry& entry) {
   throw FormatError("is corrupt: " + inQuotes(entry.path) + " has an impossible size");
@@ -103,13 +103,13 @@ class ZipContainer final : public Container {
     return *readers_[worker];
   }
 
-  /// One piece for each placed member that has any bytes, in the input's order.
+  /// One piece for each member with a destination and some bytes, in the input's order.
   std::vector<Piece> locate(const std::vector<Destination>& destinations) {
-    std::vector<std::uint64_t> targets(entries_.size(), kUnplaced);
+    std::vector<std::uint64_t> targets(entries_.size(), kNoDestination);
     for (const Destination& destination : destinations)
       targets[destination.member] = destination.offset;
 
-    // Look at the others too, since a damaged name may be what has left them out.
+    // Members with no destination are checked too: a damaged name may be why they have none.
     std::vector<Piece> pieces;
     for (std::size_t i = 0; i < entries_.size(); ++i) {
       const ZipEntry& entry = entries_[i];
@@ -134,7 +134,7 @@ class ZipContainer final : public Container {
       }
       checkName(pieces[i], previousEnd);
     }
-    std::erase_if(pieces, [](const Piece& piece) { return piece.target == kUnplaced; });
+    std::erase_if(pieces, [](const Piece& piece) { return piece.target == kNoDestination; });
     return pieces;
   }
 
@@ -180,7 +180,7 @@ class ZipContainer final : public Container {
 
   Input input_;
   MemoryBudget budget_;
-  // One of each for every worker.
+  // Indexed by worker, so that no two threads share a reader or a buffer.
   std::array<std::optional<ZipReader>, kMaxWorkers> readers_;
   std::array<std::string, kMaxWorkers> blocks_;
   std::vector<ZipEntry> entries_;

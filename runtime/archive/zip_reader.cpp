@@ -52,7 +52,7 @@ std::vector<ZipEntry> ZipReader::entries() {
 }
 
 std::uint64_t ZipReader::dataOffset(const ZipEntry& entry) {
-  // libzip has no call for this, but it shows in what libzip asks of the input.
+  // libzip has no call for this. So read the member's first byte, and see where that read ended.
   const File file = open(entry, ZIP_FL_COMPRESSED);
   char first = 0;
   if (zip_fread(file.get(), &first, 1) != 1) {
