@@ -8,8 +8,3 @@ function(pyplex_compile_alone target)
                                 PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   endif()
 endfunction()
-
-get_property(bridges GLOBAL PROPERTY PYPLEX_BRIDGES)
-foreach(bridge IN LISTS bridges)
-  pyplex_compile_alone(${bridge} interpreter/host_function.cpp)
-endforeach()

@@ -7,6 +7,17 @@ add_library(pyplex_bridge_sources INTERFACE)
 pyplex_embed_files(pyplex_bridge_sources python_sources "${CMAKE_CURRENT_SOURCE_DIR}/python"
                    ${python_sources})
 
+# Only lifecycle.cpp and runtime/python/bridge.cpp include the stamp, so a new one rebuilds little.
+set(generated "${CMAKE_CURRENT_BINARY_DIR}/embedded")
+set(stamped "${CMAKE_CURRENT_SOURCE_DIR}/bridge_abi.h" "${CMAKE_CURRENT_SOURCE_DIR}/python_stack.h"
+            "${generated}/python_sources.inc")
+string(REPLACE ";" "|" files "${stamped}")
+add_custom_command(
+  OUTPUT "${generated}/bridge_stamp.h" DEPENDS ${stamped} Stamp.cmake VERBATIM
+  COMMAND "${CMAKE_COMMAND}" "-DFILES=${files}" "-DOUTPUT=${generated}/bridge_stamp.h" -P
+          "${CMAKE_CURRENT_SOURCE_DIR}/Stamp.cmake")
+target_sources(pyplex_bridge_sources PRIVATE "${generated}/bridge_stamp.h")
+
 add_custom_target(pyplex_bridges)
 foreach(python IN LISTS pyplex_pythons)
   pyplex_inspect_python("${python}" abi include_dirs)
@@ -17,8 +28,8 @@ foreach(python IN LISTS pyplex_pythons)
   message(STATUS "pyplex: building the bridge ${abi} for ${python}")
 
   # It links neither Python nor torch: its namespace supplies Python's symbols.
-  add_library(${bridge} MODULE bridge.cpp calls.cpp host_function.cpp native_module.cpp
-                               python_stack.c torch_support.cpp values.cpp)
+  add_library(${bridge} MODULE call.cpp interrupt.cpp lifecycle.cpp marshal.cpp native_module.cpp
+                               python_stack.c torch_interop.cpp)
   pyplex_target(${bridge})
   target_include_directories(${bridge} SYSTEM PRIVATE ${include_dirs}
                                                       "${PYPLEX_PYBIND11_INCLUDE_DIR}")

@@ -5,6 +5,9 @@
 //
 // Everything that the runtime does in Python is one operation, `call`. Getting an attribute or
 // importing a module is a call of a function in python/_pyplex/operations.py.
+//
+// This file is append-only: add members and enumerators at the end, and never move or remove one.
+// Then the runtime can read `version` and `stamp` from a bridge of any age, and refuse a stale one.
 #pragma once
 
 #include <cstddef>
@@ -16,8 +19,8 @@ struct DLManagedTensor;
 
 extern "C" {
 
-/// Changes with the layout or the meaning of anything in this file.
-constexpr std::uint32_t kPyplexBridgeVersion = 1;
+/// Version 1 had no stamp. Later changes need no new version, since they change the stamp.
+constexpr std::uint32_t kPyplexBridgeVersion = 2;
 
 /// How deeply values may nest. Both sides recurse, on stacks whose size they do not choose.
 constexpr int kPyplexMaxDepth = 200;
@@ -94,7 +97,7 @@ struct PyplexInterruptTarget {
   bool interrupted;
 };
 
-/// The gradient mode for one call. Off and On are undone afterwards.
+/// The gradient mode for one call. The thread gets its earlier mode back afterwards.
 enum class PyplexGradients : std::uint8_t { Unchanged, Off, On };
 
 struct PyplexCall {
@@ -146,6 +149,9 @@ struct PyplexBridge {
 
   /// For a crash report. It needs no GIL, and works in a signal handler.
   void (*walkStack)(PyplexFrameVisitor visit, void* context);
+
+  /// A hash of this header and of the Python files, whose functions the runtime calls by name.
+  const char* stamp;
 };
 
 /// The bridge's one exported symbol.

@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "interpreter/torch_interop.h"
+
 namespace pyplex::bridge {
 namespace {
 
@@ -57,7 +59,19 @@ PyType_Spec mappingSpec{"_pyplex_native.Mapping", sizeof(Mapping), 0,
                         Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
                         mappingSlots.data()};
 
-std::array<PyMethodDef, 2> functions{{
+PyObject* applyGradientMode(PyObject* /*module*/, PyObject* enabled) {
+  try {
+    if (enabled != Py_None) deferGradientMode(enabled == Py_True);
+    applyDeferredGradientMode();
+    Py_RETURN_NONE;
+  } catch (const std::exception&) {
+    raiseCurrentException();
+    return nullptr;
+  }
+}
+
+std::array<PyMethodDef, 3> functions{{
+    {"apply_gradient_mode", applyGradientMode, METH_O, "Set the mode as soon as torch is there."},
     {"map_private", mapPrivate, METH_VARARGS, "Map `size` bytes of a descriptor, copy-on-write."},
     {},
 }};

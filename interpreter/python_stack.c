@@ -1,5 +1,5 @@
 // Python's public functions for frames allocate, and the one behind faulthandler is not exported
-// from every build. So this follows the internal frames, whose headers are C that is not C++.
+// from every build. So this follows the internal frames, whose headers compile only as C.
 #define Py_BUILD_CORE_MODULE
 #include "interpreter/python_stack.h"
 
@@ -13,14 +13,14 @@
 #include <frameobject.h>
 #endif
 
-enum { kLongestText = 400 };
+enum { kMaxText = 400 };
 
-/// Cuts off what does not fit. Python's own encoder would allocate.
-static const char* toUtf8(PyObject* text, char out[kLongestText]) {
+/// Truncates text that does not fit. Python's own encoder would allocate.
+static const char* toUtf8(PyObject* text, char out[kMaxText]) {
   static const unsigned char kLeadBytes[] = {0x00, 0xC0, 0xE0, 0xF0};
   if (text == NULL || !PyUnicode_Check(text)) return "??";
   int size = 0;
-  for (Py_ssize_t i = 0; i < PyUnicode_GET_LENGTH(text) && size + 5 <= kLongestText; ++i) {
+  for (Py_ssize_t i = 0; i < PyUnicode_GET_LENGTH(text) && size + 5 <= kMaxText; ++i) {
     Py_UCS4 code = PyUnicode_READ_CHAR(text, i);
     if (code < ' ' || Py_UNICODE_IS_SURROGATE(code)) code = '?';
     int rest = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
@@ -32,13 +32,13 @@ static const char* toUtf8(PyObject* text, char out[kLongestText]) {
 }
 
 static bool show(PyCodeObject* code, int line, PyplexFrameVisitor visit, void* context) {
-  char file[kLongestText];
-  char name[kLongestText];
+  char file[kMaxText];
+  char name[kMaxText];
   return visit(context, toUtf8(code->co_filename, file), line, toUtf8(code->co_name, name));
 }
 
 void pyplexWalkPythonStack(PyplexFrameVisitor visit, void* context) {
-  // It is null before Python starts and after it ends, too.
+  // Null for a thread that never ran Python, and before Python starts or after it ends.
   PyThreadState* thread = PyGILState_GetThisThreadState();
   if (thread == NULL) return;
 

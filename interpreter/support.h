@@ -3,8 +3,6 @@
 
 #include <pybind11/pybind11.h>
 
-#include <string>
-
 #include "interpreter/bridge_abi.h"
 
 namespace pyplex::bridge {
@@ -17,14 +15,11 @@ inline py::object own(PyObject* object) {
   return py::reinterpret_steal<py::object>(object);
 }
 
-/// `name` from one of our own Python modules, which is imported if need be.
+/// Does what `from module import name` does. Unlike py::module_::import it bypasses the calling
+/// frame's __import__, which in a torch.package cannot find our modules.
 inline py::object helper(const char* module, const char* name) {
-  return py::module_::import(module).attr(name);
-}
-
-[[noreturn]] inline void throwConversionError(const std::string& message) {
-  PyErr_SetString(helper("_pyplex.errors", "ConversionError").ptr(), message.c_str());
-  throw py::error_already_set();
+  const py::tuple names = py::make_tuple(name);
+  return own(PyImport_ImportModuleLevel(module, nullptr, nullptr, names.ptr(), 0)).attr(name);
 }
 
 /// In a catch block: makes the C++ exception Python's pending one.

@@ -9,7 +9,7 @@
 
 namespace pyplex::detail {
 
-/// The namespace must have its libpython. Throws StartError for a bridge from another build.
+/// libpython must be in the namespace already. Throws StartError if the bridge's stamp is not ours.
 const PyplexBridge& loadBridge(loader::Namespace& into, const std::string& path);
 
 }  // namespace pyplex::detail

@@ -21,22 +21,41 @@ using State = std::shared_ptr<detail::PackageState>;
 
 constexpr std::string_view kPackagesModule = "_pyplex.packages";
 
-/// The arguments of open_archive, up to the owner. Names go as bytes: they may not be UTF-8.
+/// How a kind of model file is loaded. The names are Python's.
+struct Format {
+  PackageKind kind;
+  const char* description;
+  /// The function of _pyplex.packages that opens the file.
+  const char* opener;
+  /// The module in _pyplex.formats that loads the file's one model. Null if it holds pickles.
+  const char* loader;
+};
+
+constexpr Format kFormats[] = {
+    {PackageKind::TorchPackage, "a torch.package", "open_package", nullptr},
+    {PackageKind::TorchScript, "a TorchScript file", "open_file", "torchscript"},
+    {PackageKind::ExportedProgram, "a .pt2 export", "open_file", "exported_program"},
+};
+
+const Format& formatOf(const Archive& archive) {
+  for (const Format& format : kFormats) {
+    if (format.kind == archive.kind()) return format;
+  }
+  throw PackageError(archive.name() + " is of a kind that has no loader");
+}
+
+/// The arguments of decode_archive, up to the owner. Names go as bytes: they may not be UTF-8.
 Args describe(const Archive& archive) {
   static std::atomic<std::int64_t> nextKey{0};
   std::string names;
-  std::string places;
+  std::string extents;
   for (const archive::Record& record : archive.records()) {
     names.append(record.name).push_back('\0');
-    const std::uint64_t place[] = {record.offset, record.size};
-    places.append(reinterpret_cast<const char*>(place), sizeof place);
+    const std::uint64_t extent[] = {record.offset, record.size};
+    extents.append(reinterpret_cast<const char*>(extent), sizeof extent);
   }
-  return {archive.kind() == PackageKind::TorchPackage,
-          nextKey++,
-          Value::bytes(archive.name()),
-          Value::bytes(std::move(names)),
-          Value::bytes(std::move(places)),
-          archive.file().fd()};
+  return {nextKey++, Value::bytes(archive.name()), Value::bytes(std::move(names)),
+          Value::bytes(std::move(extents)), archive.file().fd()};
 }
 
 /// Replicates function(opened archive, *args), and loads the first replica.
@@ -66,10 +85,9 @@ ReplicatedObj loadWith(const State& state, const char* function, Args args,
 
 void requireTorchPackage(const Archive& archive, std::string_view lacking) {
   if (archive.kind() == PackageKind::TorchPackage) return;
-  const char* kind =
-      archive.kind() == PackageKind::TorchScript ? "a TorchScript file" : "a .pt2 export";
-  throw PackageError(archive.name() + " is " + kind + ", not a torch.package, so it has no " +
-                     std::string(lacking) + ". Load it with loadModel()");
+  throw PackageError(archive.name() + " is " + formatOf(archive).description +
+                     ", not a torch.package, so it has no " + std::string(lacking) +
+                     ". Load it with loadModel()");
 }
 
 std::string recordName(std::string_view package, std::string_view resource) {
@@ -107,7 +125,7 @@ State detail::PackageState::open(const Replicator& replicator, Archive read) {
   auto open = [shared, description = describe(*shared)](InterpreterSession& session) {
     Args args = description;
     args.emplace_back(session.fromFunction(KeepAlive{shared}));
-    return session.global(kPackagesModule, "open_archive")(args);
+    return session.global(kPackagesModule, formatOf(*shared).opener)(args);
   };
   return std::make_shared<PackageState>(
       PackageState{shared, replicator, replicator.replicate(std::move(open))});
@@ -138,16 +156,8 @@ ReplicatedObj Package::loadModel(ReplicaSetUp setUp) const {
 }
 
 ReplicatedObj Package::load(const LoadOptions& options) const {
-  if (options.pickle.empty()) {
-    switch (kind()) {
-      case PackageKind::TorchScript:
-        return loadWith(state_, "load_torchscript", {}, options);
-      case PackageKind::ExportedProgram:
-        return loadWith(state_, "load_export", {}, options);
-      case PackageKind::TorchPackage:
-        break;
-    }
-  }
+  const char* loader = formatOf(*state_->archive).loader;
+  if (loader && options.pickle.empty()) return loadWith(state_, "load_file", {loader}, options);
   const std::string pickle =
       options.pickle.empty() ? defaultPickle(*state_->archive) : options.pickle;
   const std::size_t slash = pickle.rfind('/');

@@ -1,6 +1,7 @@
 """An installed tree that has been moved serves a package through each of the three APIs."""
 
 import re
+import shutil
 import sys
 
 import pytest
@@ -49,6 +50,19 @@ def test_the_programs_run(prefix):
     ours = re.findall(r" (/.*/(?:libpyplex|bridge-)[^/\n]*)$", maps, re.M)
     assert any("bridge-" in path for path in ours)
     assert [path for path in ours if not path.startswith(f"{prefix}/")] == []
+
+
+def test_a_bridge_from_other_sources_is_refused(prefix, tmp_path):
+    if setting("PYPLEX_BUILD_TOOLS") != "ON":
+        pytest.skip("the tools were not built")
+    copy = shutil.copytree(prefix, tmp_path / "copy", symlinks=True)
+    bridge = next(copy.rglob(f"bridge-cp3{sys.version_info.minor}.so"))
+    header = next(BUILD.glob("interpreter/*/bridge_stamp.h"))
+    stamp = re.search(rb'"(\w+)"', header.read_bytes())[1]
+    bridge.write_bytes(bridge.read_bytes().replace(stamp, stamp[::-1]))
+    done = attempt(copy / "bin/pyplex", "python", "-c", "print('it ran')")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert f"{bridge} is stale" in done.stderr and "scripts/build" in done.stderr
 
 
 def test_find_package_gives_the_native_api_and_the_loader(prefix, package, tmp_path):

@@ -66,7 +66,7 @@ def is_right(result, seed=0, tolerance=1e-3):
 
 def waits_as_tensors_cross(on_side_stream):
     """The order that the bridge asks for, with stand-ins for CUDA's streams."""
-    from _pyplex import tensors
+    from _pyplex.convert import tensors
 
     log = mock.Mock()
     current = log.side if on_side_stream else log.default

@@ -16,7 +16,7 @@ from pathlib import Path
 import make_bad_files
 import torch
 
-# torch 2.16 no longer exports these three from torch.jit.
+# torch 2.16 dropped the public names of these three, and keeps them here.
 from torch.jit._freeze import freeze
 from torch.jit._script import script
 from torch.jit._trace import trace

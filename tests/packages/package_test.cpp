@@ -159,6 +159,42 @@ TEST(Package, ErrorsNameTheFileAndTheCause) {
                           {"exported.pt2 is a .pt2 export"}));
 }
 
+/// The files that hold TorchScript fail with advice, and the other kinds work.
+void expectNoTorchScript(const InterpreterManager& manager) {
+  const auto load = [&](const char* name) {
+    return manager.loadPackage(modelPath(name)).loadModel();
+  };
+  for (const char* name : {"scripted.pt", "hybrid.pt"}) {
+    EXPECT_TRUE(failsSaying([&] { load(name); }, {modelPath(name) + " holds TorchScript",
+                                                  "cannot load", "torch.export"}));
+  }
+  const ReplicatedObj model = load("mlp.pt");
+  EXPECT_TRUE(matchesStock(model, modelPath("mlp.pt"), manager));
+  const InterpreterSession session = model.acquireSession();
+  EXPECT_TRUE(matchesStock(manager.createMovable(session.self()), modelPath("mlp.pt"), manager));
+}
+
+TEST(Package, TorchScriptRunsWhileTorchHasAnyLoader) {
+  const InterpreterManager manager(optionsFor(1));
+  manager.acquire().exec("import sys, torch; del torch._C._import_ir_module_from_package");
+  for (const char* name : {"scripted.pt", "traced.pt"}) {
+    const std::string path = modelPath(name);
+    EXPECT_TRUE(matchesStock(manager.loadPackage(path).loadModel(), path, manager));
+  }
+  // As a torch from which TorchScript has been removed.
+  manager.acquire().exec(R"(
+sys.modules.update({name: None for name in sys.modules if name.startswith("torch.jit")})
+del torch.jit.ScriptModule
+)");
+  expectNoTorchScript(manager);
+}
+
+TEST(Package, SaysWhenTorchScriptIsTurnedOff) {
+  InterpreterOptions options = optionsFor(1);
+  options.environment["PYTORCH_JIT"] = "0";
+  expectNoTorchScript(InterpreterManager(options));
+}
+
 TEST(Package, AFailedLoadCanBeTriedAgain) {
   InterpreterManager manager(1);
   const Package package = manager.loadPackage(modelPath("needy.pt"));

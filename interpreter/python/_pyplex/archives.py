@@ -25,19 +25,22 @@ from .errors import PackageError
 load_lock = threading.RLock()
 
 
-class Place(NamedTuple):
+class Extent(NamedTuple):
     """Where some bytes lie in a memory file."""
 
     offset: int
     size: int
 
+    def of(self, view: memoryview) -> memoryview:
+        return view[self.offset : self.offset + self.size]
+
 
 class Index(NamedTuple):
     """What an archive holds, in a form that means the same in every interpreter."""
 
-    key: int | bytes  # no other archive in the process has it
+    key: int | bytes  # unique in the process
     name: str
-    places: dict[str, Place]
+    extents: dict[str, Extent]
 
 
 class MissingRecordError(RuntimeError):
@@ -75,7 +78,7 @@ class Archive:
     def __init__(self, index: Index, fd: int, owner: object) -> None:
         self.index = index
         self.name = index.name
-        self.places = index.places
+        self.extents = index.extents
         self.fd = fd
         self._owner = owner
 
@@ -86,14 +89,14 @@ class Archive:
         keep_alive(view, self)
         return view
 
-    def place(self, record: str) -> Place:
-        if record not in self.places:
+    def extent(self, record: str) -> Extent:
+        if record not in self.extents:
             raise MissingRecordError(f"{self.name} holds no '{record}'")
-        return self.places[record]
+        return self.extents[record]
 
     def read(self, record: str) -> bytes:
         parts = []
-        offset, left = self.place(record)
+        offset, left = self.extent(record)
         while left:  # one read gives less than 2 GiB
             parts.append(os.pread(self.fd, left, offset))
             offset += len(parts[-1])
@@ -101,19 +104,19 @@ class Archive:
         return b"".join(parts)
 
     def read_all(self, records: Iterable[str]) -> dict[str, bytes]:
-        """Those of `records` that exist."""
-        return {record: self.read(record) for record in records if record in self.places}
+        """Reads each of `records` that exists."""
+        return {record: self.read(record) for record in records if record in self.extents}
 
 
-class Hold:
-    """An interpreter's hold on an archive, and on the `subject` that replicas are loaded from.
+class ArchiveHandle:
+    """Keeps an archive open in one interpreter, with the `subject` that replicas are loaded from.
 
-    What is loaded keeps the archive alive. If anything still does when the hold is dropped, that
-    is most likely a model in a reference cycle, as every FX graph is. A server allocates so few
-    Python objects that a full collection may never come, so the hold runs one.
+    A loaded model keeps its archive alive too. If the archive outlives this handle, that is most
+    likely a dropped model in a reference cycle, as every FX graph is. A server allocates so few
+    Python objects that a full collection may never come, so dropping the handle runs one.
 
-    It must be in no cycle itself. Any frame can end up in one, with all the frames that called
-    it, so the host passes on `subject` and never the hold.
+    The handle must stay out of cycles itself, or __del__ would not run. A frame and its callers can
+    end up in a cycle, so the runtime passes `subject` to Python functions, and never the handle.
     """
 
     def __init__(self, subject: object, archive: Archive, keep: object = None) -> None:
@@ -128,12 +131,14 @@ class Hold:
             gc.collect()
 
 
-def decode_index(key: int, name: bytes, names: bytes, places: bytes) -> Index:
-    """Each name ends with a zero byte. Each place is two native 64-bit numbers."""
-    numbers = memoryview(places).cast("Q").tolist()
+def decode_archive(
+    key: int, name: bytes, names: bytes, extents: bytes, fd: int, owner: object
+) -> Archive:
+    """Each of the names ends with a zero byte. Each extent is two native 64-bit numbers."""
+    numbers = memoryview(extents).cast("Q").tolist()
     records = names.decode(errors="backslashreplace").split("\0")[:-1]
-    table = dict(zip(records, map(Place, numbers[::2], numbers[1::2]), strict=True))
-    return Index(key, name.decode(errors="backslashreplace"), table)
+    table = dict(zip(records, map(Extent, numbers[::2], numbers[1::2]), strict=True))
+    return Archive(Index(key, name.decode(errors="backslashreplace"), table), fd, owner)
 
 
 def make_zip(records: Mapping[str, bytes], root: str = "archive/") -> io.BytesIO:
@@ -147,7 +152,7 @@ def make_zip(records: Mapping[str, bytes], root: str = "archive/") -> io.BytesIO
 
 
 @contextlib.contextmanager
-def blaming(name: str, *faults: type[Exception]) -> Iterator[None]:
+def with_file_context(name: str, *faults: type[Exception]) -> Iterator[None]:
     """Turns a missing module or record, or one of `faults`, into a PackageError about `name`."""
     try:
         yield

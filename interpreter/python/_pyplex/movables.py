@@ -24,7 +24,9 @@ from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any
 
-from .archives import Archive, Hold, Index, Place, keep_alive
+from . import storages, torch_compat
+from .archives import Archive, ArchiveHandle, Extent, Index, keep_alive
+from .formats import torchscript
 from .loading import loading_from
 
 _ALIGNMENT = 64
@@ -36,8 +38,8 @@ class _Manifest:
     """Everything but the bulk."""
 
     pickle: bytes = b""
-    buffers: list[Place] = field(default_factory=list)  # pickle's out-of-band buffers, in order
-    storages: list[tuple[Place, str]] = field(default_factory=list)  # each with its device
+    buffers: list[Extent] = field(default_factory=list)  # pickle's out-of-band buffers, in order
+    storages: list[tuple[Extent, str]] = field(default_factory=list)  # each with its device
     # For each module its records, and the number of the storage for each of its keys.
     scripts: list[tuple[dict[str, bytes], dict[str, int]]] = field(default_factory=list)
     # For each package its index, and which of the movable's files it lies in.
@@ -56,9 +58,7 @@ def _look_up(module: object, qualified_name: str) -> object:
 
 
 def _rebuild_graph_module(body: dict[str, Any], source: str, names: dict[str, Any]) -> Any:
-    from torch.fx.graph_module import _deserialize_graph_module, _forward_from_src
-
-    return _deserialize_graph_module(_forward_from_src(source, names), body)
+    return torch_compat.deserialize_graph_module(torch_compat.compile_forward(source, names), body)
 
 
 class _Pickler(pickle.Pickler):
@@ -78,7 +78,7 @@ class _Pickler(pickle.Pickler):
             return ("storage", self._snapshot.add_storage(obj), obj.dtype)
         if isinstance(obj, torch.UntypedStorage):
             return ("storage", self._snapshot.add_storage(obj), None)
-        if isinstance(obj, torch.jit.ScriptModule):
+        if isinstance(obj, getattr(getattr(torch, "jit", None), "ScriptModule", ())):
             return ("script", self._snapshot.add_script(obj))
         return None
 
@@ -90,7 +90,7 @@ class _Pickler(pickle.Pickler):
         code = obj.recompile()
         if not any(map(_is_packaged, code.globals.values())):
             return NotImplemented
-        body = {name: value for name, value in vars(obj).items() if name != "_graph"}
+        body = {name: value for name, value in vars(obj).items() if name != torch_compat.GRAPH}
         return _rebuild_graph_module, (body, code.src, dict(code.globals))
 
 
@@ -100,15 +100,13 @@ class Snapshot:
     def __init__(self, value: object) -> None:
         self.size = 0
         self._manifest = _Manifest()
-        self._bulk: list[tuple[Place, Any]] = []  # each a buffer or an untyped storage
+        self._bulk: list[tuple[Extent, Any]] = []  # each a buffer or an untyped storage
         self._archives: list[Archive] = []
         # The number given to each thing, and the thing, so that its address cannot be reused.
         self._numbers: dict[object, tuple[int, object]] = {}
 
         if "torch" in sys.modules:
-            from . import storages
-
-            storages.hide_torchs_own_warning()
+            storages.hide_typed_storage_warning()
         output = io.BytesIO()
         _Pickler(output, self).dump(value)
         self._manifest.pickle = output.getvalue()
@@ -121,53 +119,46 @@ class Snapshot:
         return [archive.fd for archive in self._archives]
 
     def write(self, fd: int) -> None:
-        for place, data in self._bulk:
-            if isinstance(data, memoryview):
-                _write_all(fd, data, place.offset)
-            else:
-                from . import storages
+        for extent, data in self._bulk:
+            on_cpu = data if isinstance(data, memoryview) else data.cpu()
+            left = on_cpu if isinstance(data, memoryview) else storages.bytes_of(on_cpu)
+            while left:
+                left = left[os.pwrite(fd, left, extent.offset + extent.size - len(left)) :]
 
-                on_cpu = data.cpu()
-                _write_all(fd, storages.bytes_of(on_cpu), place.offset)
-
-    def _reserve(self, data: Any, size: int) -> Place:
-        place = Place(self.size, size)
+    def _reserve(self, data: Any, size: int) -> Extent:
+        extent = Extent(self.size, size)
         self.size += -(-size // _ALIGNMENT) * _ALIGNMENT
-        self._bulk.append((place, data))
-        return place
+        self._bulk.append((extent, data))
+        return extent
 
     def add_buffer(self, buffer: pickle.PickleBuffer) -> None:
         data = buffer.raw()
         self._manifest.buffers.append(self._reserve(data, len(data)))
 
     def add_storage(self, storage: Any) -> int:
-        from . import storages
-
-        storage = storages.untyped(storage)
-        key = ("storage", storage._cdata)
+        storage = torch_compat.untyped_storage(storage)
+        key = ("storage", getattr(storage, torch_compat.STORAGE_ADDRESS))
         if key not in self._numbers:
             self._numbers[key] = len(self._manifest.storages), storage
-            place = self._reserve(storage, storage.nbytes())
-            self._manifest.storages.append((place, str(storage.device)))
+            extent = self._reserve(storage, storage.nbytes())
+            self._manifest.storages.append((extent, str(storage.device)))
         return self._numbers[key][0]
 
     def add_script(self, module: Any) -> int:
-        from . import torchscript
-
         key = ("script", id(module))
         if key not in self._numbers:
             self._numbers[key] = len(self._manifest.scripts), module
-            records, storages = torchscript.take_apart(module)
-            numbers = {name: self.add_storage(storage) for name, storage in storages.items()}
+            records, by_key = torchscript.take_apart(module)
+            numbers = {name: self.add_storage(storage) for name, storage in by_key.items()}
             self._manifest.scripts.append((records, numbers))
         return self._numbers[key][0]
 
     def name_packaged(self, value: Any) -> tuple[Any, ...]:
-        from . import importers
+        from .formats import torch_package
 
         is_module = isinstance(value, ModuleType)
         mangled = value.__name__ if is_module else value.__module__
-        importer = importers.importer_of(mangled)
+        importer = torch_package.importer_of(mangled)
         if importer is None:
             raise pickle.PicklingError(f"cannot pickle {value!r}: its package is gone")
         module = mangled.partition(".")[2]
@@ -183,7 +174,7 @@ class Snapshot:
         return ("global", self._add_package(importer), module, name)
 
     def _add_package(self, importer: Any) -> int:
-        from . import importers
+        from .formats import torch_package
 
         key = ("package", id(importer))
         if key in self._numbers:
@@ -191,25 +182,19 @@ class Snapshot:
         self._numbers[key] = len(self._manifest.packages), importer
 
         reader = importer.zip_reader
-        archive = reader.archive() if isinstance(importer, importers.SharingImporter) else None
+        archive = reader.archive() if isinstance(importer, torch_package.SharingImporter) else None
         if archive is not None:
             self._archives.append(archive)
             self._manifest.packages.append((archive.index, len(self._archives)))
         else:
             # The host does not hold this package, so its code has to travel with the object.
-            places = {}
+            extents = {}
             for record in reader.get_all_records():
-                if not importers.is_storage_record(record):
+                if not torch_package.is_storage_record(record):
                     data = memoryview(reader.get_record(record))
-                    places[record] = self._reserve(data, len(data))
-            self._manifest.packages.append((Index(os.urandom(16), importer.filename, places), 0))
+                    extents[record] = self._reserve(data, len(data))
+            self._manifest.packages.append((Index(os.urandom(16), importer.filename, extents), 0))
         return self._numbers[key][0]
-
-
-def _write_all(fd: int, data: memoryview, offset: int) -> None:
-    while data:
-        count = os.pwrite(fd, data, offset)
-        data, offset = data[count:], offset + count
 
 
 @dataclass
@@ -223,28 +208,25 @@ class _Source:
     def load(self) -> object:
         with loading_from(self.bulk):
             replica = _Unpickler(self).load()
-        if self.bulk.fd >= 0:  # only weights are worth a collection when the hold is dropped
+        if self.bulk.fd >= 0:  # only weights are worth a collection when the handle goes
             keep_alive(replica, self.bulk)
         return replica
 
 
-def open_movable(manifest: bytes, files: Sequence[tuple[int, object]]) -> Hold:
+def open_movable(manifest: bytes, files: Sequence[tuple[int, object]]) -> ArchiveHandle:
     """`files` are the one with the bulk, and then those of the packages.
 
     Each is a descriptor, or -1 if there is no bulk, and an owner that keeps it open.
     """
     contents: _Manifest = pickle.loads(manifest)
-    if not contents.packages:
-        return _hold(contents, files[0], [])
-    from .importers import lease
+    handles = []
+    for index, file in contents.packages:
+        from .formats.torch_package import open_importer
 
-    archives = [Archive(index, *files[file]) for index, file in contents.packages]
-    return _hold(contents, files[0], [lease(archive) for archive in archives])
-
-
-def _hold(manifest: _Manifest, bulk: tuple[int, object], leases: list[Any]) -> Hold:
-    archive = Archive(Index(b"", "a movable", {}), *bulk)
-    return Hold(_Source(manifest, archive, [lease.subject for lease in leases]), archive, leases)
+        handles.append(open_importer(Archive(index, *files[file])))
+    bulk = Archive(Index(b"", "a movable", {}), *files[0])
+    source = _Source(contents, bulk, [handle.subject for handle in handles])
+    return ArchiveHandle(source, bulk, handles)
 
 
 class _Unpickler(pickle.Unpickler):
@@ -253,7 +235,7 @@ class _Unpickler(pickle.Unpickler):
         self._view = source.bulk.map()
         self._tensors: dict[int, Any] = {}
         self._scripts: dict[int, Any] = {}
-        buffers = [self._view[offset : offset + size] for offset, size in source.manifest.buffers]
+        buffers = [extent.of(self._view) for extent in source.manifest.buffers]
         super().__init__(io.BytesIO(source.manifest.pickle), buffers=buffers)
 
     def persistent_load(self, pid: Any) -> Any:
@@ -269,24 +251,18 @@ class _Unpickler(pickle.Unpickler):
 
     def _tensor(self, number: int) -> Any:
         """The bytes of a storage, on its device."""
-        from . import storages
-
         if number not in self._tensors:
             if not self._tensors:
-                storages.hide_torchs_own_warning()
-            place, device = self._source.manifest.storages[number]
-            self._tensors[number] = storages.tensor_over(self._view, place).to(device)
+                storages.hide_typed_storage_warning()
+            extent, device = self._source.manifest.storages[number]
+            self._tensors[number] = storages.tensor_over(self._view, extent).to(device)
         return self._tensors[number]
 
     def _load_storage(self, number: int, dtype: Any) -> Any:
-        from . import storages
-
         storage = storages.storage_of(self._tensor(number))
-        return storage if dtype is None else storages.typed(storage, dtype)
+        return storage if dtype is None else torch_compat.typed_storage(storage, dtype)
 
     def _load_script(self, number: int) -> Any:
-        from . import torchscript
-
         if number not in self._scripts:
             records, numbers = self._source.manifest.scripts[number]
             tensors = {key: self._tensor(storage) for key, storage in numbers.items()}

@@ -4,34 +4,36 @@ from __future__ import annotations
 
 import builtins
 import importlib
+import operator
 import sys
 
 # Before Python 3.13, whichever thread first imports threading is taken for the main one, and
 # finalising waits for it. So that must happen now, and not later on one of the host's threads.
 import threading  # noqa: F401
 
+import _pyplex_native
+
 from _pyplex import errors  # noqa: F401  (an interruption cannot wait for an import)
 from _pyplex.modules import register_function, register_source  # noqa: F401
 from _pyplex.process import protect_host  # noqa: F401
+from _pyplex.torch_watcher import TorchFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
-    from typing import Any
+
+sys.meta_path.insert(1, TorchFinder())  # after the importer of registered modules
 
 get_attribute = builtins.getattr
 has_attribute = builtins.hasattr
 set_attribute = builtins.setattr
+get_item = operator.getitem
 represent = builtins.repr
 import_module = importlib.import_module
 
 
 def identity(value: object) -> object:
     return value
-
-
-def get_item(container: Any, key: object) -> object:
-    return container[key]
 
 
 def get_global(module: str, name: str) -> object:
@@ -50,15 +52,13 @@ def evaluate(expression: str) -> object:
 
 def iterate(iterable: Iterable[object], gradients: bool) -> Iterator[object]:
     """Start a stream. The thread is the stream's own, so its gradient mode can stay set."""
-    if "torch" in sys.modules:
-        import torch
-
-        torch.set_grad_enabled(gradients)
+    _pyplex_native.apply_gradient_mode(gradients)
     return iter(iterable)
 
 
 def next_item(iterator: Iterator[object]) -> tuple[object, ...]:
     """Return the next item in a tuple, or close the iterator and return an empty tuple."""
+    _pyplex_native.apply_gradient_mode(None)  # another call may have imported torch since
     for item in iterator:
         return (item,)
     close_iterator(iterator)
@@ -67,6 +67,7 @@ def next_item(iterator: Iterator[object]) -> tuple[object, ...]:
 
 def close_iterator(iterator: object) -> None:
     if hasattr(iterator, "close"):
+        _pyplex_native.apply_gradient_mode(None)
         iterator.close()
 
 

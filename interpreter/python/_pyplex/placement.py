@@ -1,4 +1,4 @@
-"""Moves a replica's weights onto memory that all replicas share. runtime/replicas/placement.cpp calls it.
+"""Moves a replica's weights onto memory that all replicas share, for replicas/placement.cpp.
 
 Nothing here depends on the kind of device, except waiting for it and emptying its cache.
 """

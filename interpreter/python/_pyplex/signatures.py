@@ -7,6 +7,8 @@ import re
 import sys
 from typing import Any
 
+from . import torch_compat
+
 # Its name, the number of its inspect.Parameter kind, its annotation, and whether it has a default.
 Parameter = tuple[str, int, str, bool]
 
@@ -24,7 +26,7 @@ def _is_module(value: object) -> bool:
 
 
 def _is_training(model: Any) -> bool:
-    """Whether a layer that acts on the training mode is in it."""
+    """Whether a layer whose result depends on the training mode is in that mode."""
     return _is_module(model) and any(
         getattr(layer, "training", False)
         and re.search("Dropout|BatchNorm", getattr(layer, "original_name", type(layer).__name__))
@@ -65,7 +67,7 @@ def _parameters(target: Any) -> list[Parameter]:
 
 def _exported_keywords(target: Any) -> list[str]:
     """An export takes by keyword exactly what its example did, whatever its signature says."""
-    spec = getattr(target, "_in_spec", None)
+    spec = getattr(target, torch_compat.INPUT_SPEC, None)
     if spec is None or spec.num_children != 2:
         return []
     return list(spec.unflatten([None] * spec.num_leaves)[1])

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from _pyplex.dtypes import DLPACK_TYPES
-from _pyplex.errors import ConversionError
+from ..errors import ConversionError
+from .dtypes import DLPACK_TYPES
 
 # One of these, for NodeWriter::writeOther:
 #   ("tensor", Exported)
@@ -23,7 +23,7 @@ def simplify(value: Any) -> Simplified:
     # An object cannot be of a library that has not been imported.
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     if torch is not None and isinstance(value, torch.Tensor):
-        from _pyplex import tensors
+        from . import tensors
 
         return "tensor", tensors.export(value)
     if numpy is not None and isinstance(value, numpy.ndarray):
@@ -31,7 +31,7 @@ def simplify(value: Any) -> Simplified:
     if numpy is not None and isinstance(value, numpy.generic) and value.dtype.kind in "biuf":
         return "value", float(value) if value.dtype.kind == "f" else value.item()
     if isinstance(value, tuple):
-        # The second is for structure sequences, such as what torch.max returns.
+        # __match_args__ names the fields of a structure sequence, such as what torch.max returns.
         names = getattr(value, "_fields", None) or getattr(value, "__match_args__", ())
         if names and len(names) == len(value):
             return "fields", list(zip(names, value, strict=True))

@@ -1,8 +1,10 @@
-#include "interpreter/torch_support.h"
+#include "interpreter/torch_interop.h"
 
 #include <dlfcn.h>
 
 #include <atomic>
+#include <string>
+#include <utility>
 
 #include "interpreter/dlpack_codes.h"
 
@@ -11,30 +13,30 @@ namespace {
 
 constexpr const char* kCapsuleName = "dltensor";
 
-py::object interned(const char* text) { return own(PyUnicode_InternFromString(text)); }
+py::object fromCompat(const char* name) { return helper("_pyplex.torch_compat", name); }
 
-/// Null if this build of torch has no such function.
+/// The function whose symbol torch_compat has under `name`. Null if this build of torch lacks it.
 template <typename Function>
-Function* findInC10(const char* symbol) {
+Function* findInC10(const char* name) {
+  const std::string symbol = py::str(fromCompat(name));
   void* library = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
-  return reinterpret_cast<Function*>(library != nullptr ? dlsym(library, symbol) : nullptr);
+  return reinterpret_cast<Function*>(library != nullptr ? dlsym(library, symbol.c_str()) : nullptr);
 }
 
+/// What each call needs from torch, looked up once.
 struct Torch {
-  py::object module = py::module_::import("torch");
-  py::object native = module.attr("_C");
-  py::object tensorType = module.attr("Tensor");
-  py::object toDLPack = native.attr("_to_dlpack");
-  py::object fromDLPack = native.attr("_from_dlpack");
-  py::object isGradEnabled = module.attr("is_grad_enabled");
-  py::object setGradEnabled = native.attr("_set_grad_enabled");
+  py::object tensorType = helper("torch", "Tensor");
+  py::object toDLPack = fromCompat("to_dlpack");
+  py::object fromDLPack = fromCompat("from_dlpack");
   py::object detach = tensorType.attr("detach");
   py::object isNegated = tensorType.attr("is_neg");
-  py::object requiresGrad = interned("requires_grad");
-  // c10::GradMode's own functions. Through Python, they take a tenth of a short call.
-  bool (*getGradMode)() = findInC10<bool()>("_ZN3c108GradMode10is_enabledEv");
-  void (*setGradMode)(bool) = findInC10<void(bool)>("_ZN3c108GradMode11set_enabledEb");
+  py::object requiresGrad = own(PyUnicode_InternFromString("requires_grad"));
+  // Setting the gradient mode through Python would take a tenth of a short call.
+  bool (*getGradMode)() = findInC10<bool()>("GET_GRAD_MODE_SYMBOL");
+  void (*setGradMode)(bool) = findInC10<void(bool)>("SET_GRAD_MODE_SYMBOL");
 };
+
+thread_local std::optional<bool> deferredGradMode;
 
 // Never freed. Importing gives up the GIL, so two threads may each make one.
 std::atomic<const Torch*> theTorch{nullptr};
@@ -50,7 +52,10 @@ const Torch& importTorch() {
 
 const Torch* torchIfImported() {
   if (const Torch* torch = theTorch.load(std::memory_order_acquire)) return torch;
-  PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+  // Set lazily, since waiting for a static's guard could deadlock with a free-threaded collection.
+  static std::atomic<PyObject*> name{nullptr};
+  if (name == nullptr) name = own(PyUnicode_InternFromString("torch")).release().ptr();
+  PyObject* module = PyDict_GetItem(PyImport_GetModuleDict(), name);
   return module != nullptr && module != Py_None ? &importTorch() : nullptr;
 }
 
@@ -65,9 +70,9 @@ bool exchangeGradMode(const Torch& torch, bool enabled) {
     torch.setGradMode(enabled);
     return previous;
   }
-  const py::object previous = own(PyObject_CallNoArgs(torch.isGradEnabled.ptr()));
-  callWith(torch.setGradEnabled, enabled ? Py_True : Py_False);
-  return previous.ptr() == Py_True;
+  const bool previous = helper("torch", "is_grad_enabled")().cast<bool>();
+  helper("torch", "set_grad_enabled")(enabled);
+  return previous;
 }
 
 /// Whether every supported torch takes this type through DLPack as it is.
@@ -96,14 +101,15 @@ py::object importTensor(PyplexNode& node) {
   const Torch& torch = importTorch();
   DLTensor& tensor = node.tensor->dl_tensor;
   if (tensor.device.device_type != kDLCPU) {
-    helper("_pyplex.tensors", "prepare_import")(static_cast<int>(tensor.device.device_type),
-                                                tensor.device.device_id);
+    helper("_pyplex.convert.tensors", "prepare_import")(static_cast<int>(tensor.device.device_type),
+                                                        tensor.device.device_id);
   }
   // Other types travel as integers of the same width, and are then viewed as what they are.
   py::object realType;
   if (!isClassic(tensor.dtype) &&
       !(tensor.dtype.code == dlpack::kComplex && tensor.dtype.bits >= 64)) {
-    realType = helper("_pyplex.tensors", "torch_dtype")(tensor.dtype.code, tensor.dtype.bits);
+    realType =
+        helper("_pyplex.convert.tensors", "torch_dtype")(tensor.dtype.code, tensor.dtype.bits);
     tensor.dtype.code = dlpack::kInt;
   }
   const py::object capsule = own(PyCapsule_New(node.tensor, kCapsuleName, destroyUnusedCapsule));
@@ -133,7 +139,7 @@ DLManagedTensor* tryExportTensor(py::handle object, bool shared) {
   const auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(exported, kCapsuleName));
   if (managed == nullptr) throw py::error_already_set();
   const DLTensor& tensor = managed->dl_tensor;
-  // torch exports its sub-byte types as 8-bit integers.
+  // An 8-bit type is left to Python, since torch also exports its sub-byte types as 8-bit integers.
   const bool plain = isClassic(tensor.dtype) && tensor.dtype.bits > 8 &&
                      tensor.device.device_type == kDLCPU && tensor.data != nullptr;
   return plain ? takeFromCapsule(capsule) : nullptr;
@@ -147,15 +153,31 @@ DLManagedTensor* takeFromCapsule(py::handle capsule) {
   return tensor;
 }
 
+void deferGradientMode(bool enabled) { deferredGradMode = enabled; }
+
+void applyDeferredGradientMode() {
+  const Torch* torch = deferredGradMode ? torchIfImported() : nullptr;
+  if (torch != nullptr) exchangeGradMode(*torch, *std::exchange(deferredGradMode, std::nullopt));
+}
+
 GradientMode::GradientMode(PyplexGradients mode) {
-  const Torch* torch = mode != PyplexGradients::Unchanged ? torchIfImported() : nullptr;
-  if (torch != nullptr) previous_ = exchangeGradMode(*torch, mode == PyplexGradients::On);
+  if (mode == PyplexGradients::Unchanged) return;
+  const bool enabled = mode == PyplexGradients::On;
+  if (const Torch* torch = torchIfImported()) {
+    previous_ = exchangeGradMode(*torch, enabled);
+    state_ = State::Set;
+  } else {
+    previous_ = std::exchange(deferredGradMode, enabled);
+    state_ = State::Deferred;
+  }
 }
 
 GradientMode::~GradientMode() {
-  if (!previous_) return;
+  if (state_ == State::Unchanged) return;
+  const Torch* torch = theTorch.load(std::memory_order_acquire);
+  if (state_ == State::Deferred) deferredGradMode = torch != nullptr ? std::nullopt : previous_;
   try {
-    exchangeGradMode(*theTorch.load(std::memory_order_acquire), *previous_);
+    if (torch != nullptr) exchangeGradMode(*torch, previous_.value_or(true));
   } catch (py::error_already_set& error) {
     error.discard_as_unraisable("restoring the gradient mode");
   }

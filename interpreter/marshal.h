@@ -1,4 +1,4 @@
-// Python objects to nodes and back. All of it needs the GIL.
+// Converts Python objects to the nodes of bridge_abi.h, and back. All of it needs the GIL.
 #pragma once
 
 #include <vector>
@@ -18,9 +18,10 @@ class NodeWriter {
   NodeWriter& operator=(const NodeWriter&) = delete;
   ~NodeWriter();
 
-  /// Appends the object's value. The caller keeps the object alive. Its reference count shows
-  /// whether Python code can still reach it, but only if the caller owns a reference.
+  /// Appends the object's value. The caller owns a reference, and keeps it while the nodes are in
+  /// use. If that is the only one, Python cannot change a tensor later, which saves detaching it.
   void write(py::handle object) { write(object, 0, false); }
+  /// The same for a borrowed reference, whose count says nothing about who else has the object.
   void writeBorrowed(py::handle object) { write(object, 0, true); }
   /// Appends a new reference to the object.
   void writeReference(py::handle object);

@@ -1,69 +1,32 @@
-#include "interpreter/calls.h"
+#include "interpreter/call.h"
 
 #include <pthread.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstring>
-#include <mutex>
 
-#include "interpreter/torch_support.h"
-#include "interpreter/values.h"
+#include "interpreter/interrupt.h"
+#include "interpreter/marshal.h"
+#include "interpreter/torch_interop.h"
 
 namespace pyplex::bridge {
 namespace {
 
-// Guards every PyplexInterruptTarget where there is no GIL. Nothing waits for the GIL under it.
-std::mutex interruptMutex;
-
-/// While it lives, `interrupt` can reach this thread. It takes back what was not yet raised.
-class Interruptible {
- public:
-  explicit Interruptible(PyplexInterruptTarget* target) : target_(target) {
-    if (target_ == nullptr) return;
-    const std::lock_guard lock(interruptMutex);
-    *target_ = {PyThread_get_thread_ident(), true, false};
-  }
-  Interruptible(const Interruptible&) = delete;
-  Interruptible& operator=(const Interruptible&) = delete;
-  ~Interruptible() {
-    if (target_ == nullptr) return;
-    {
-      const std::lock_guard lock(interruptMutex);
-      target_->running = false;
-    }
-    if (target_->interrupted && PyThreadState_Get()->async_exc != nullptr) takeBack();
-  }
-
- private:
-  /// Before Python 3.13, only raising the exception lowers the flag that announces it, and a
-  /// flag that stays up slows all later code.
-  void takeBack() const {
-    PyObject* names = PyDict_New();
-    if (names != nullptr) Py_XDECREF(PyRun_String("(lambda: 0)()", Py_eval_input, names, names));
-    Py_XDECREF(names);
-    PyErr_Clear();
-    if (PyThreadState_Get()->async_exc != nullptr)
-      PyThreadState_SetAsyncExc(target_->thread, nullptr);
-  }
-
-  PyplexInterruptTarget* target_;
-};
-
-// How many of this interpreter's forks lie between the host's process and this one.
+// Goes up in the child of each fork, so that a call can tell when it returns in a child.
 int forkDepth = 0;
 
 [[gnu::constructor]] void countForks(int, char**, char**) {
   pthread_atfork(nullptr, nullptr, [] { ++forkDepth; });
 }
 
-/// For the child of a fork, which would otherwise return from the call and go on as a second host.
+/// Ends the child of a fork, which would otherwise return to the runtime as a second host.
 [[noreturn]] void endChild(bool raised) noexcept {
   try {
     const py::object error = raised ? py::error_already_set().value() : py::none();
     helper("_pyplex.process", "end_child")(error);
   } catch (const std::exception&) {
-    // It has to end either way.
+    // The child exits even if its error cannot be printed.
   }
   _exit(1);
 }
@@ -98,7 +61,7 @@ py::object invoke(const PyplexCall& request) {
   }
   const py::object callable = findCallable(request);
 
-  // Reading the arguments may import torch, which an interruption would leave half done.
+  // Only now may the call be interrupted: reading the arguments may import torch.
   const GradientMode gradients(request.gradients);
   const Interruptible interruptible(request.interruptTarget);
   const int depth = forkDepth;
@@ -130,24 +93,6 @@ void call(const PyplexCall* request, PyplexReceiver receiver) {
     receiver.receive(receiver.context, PyplexStatus::Ok, writer.nodes());
   } catch (const std::exception&) {
     replyWithCurrentException(receiver);
-  }
-}
-
-void interrupt(PyplexInterruptTarget* target) {
-  try {
-    const py::object exception = helper("_pyplex.errors", "DeadlineExceeded");
-    std::unique_lock lock(interruptMutex);
-    const unsigned long thread = target->thread;
-    lock.unlock();
-    // A module that was left half imported could fail every later call.
-    if (helper("_pyplex.errors", "is_importing")(thread).cast<bool>()) return;
-    lock.lock();
-    if (!target->running || target->thread != thread) return;
-    target->interrupted = true;
-    PyThreadState_SetAsyncExc(target->thread, exception.ptr());
-  } catch (const std::exception&) {
-    // The runtime tries again until the call ends.
-    return;
   }
 }
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import io
 import struct
 import zipfile
@@ -13,9 +12,9 @@ from typing import Any
 
 import torch
 
-from . import storages
-from .archives import Archive, Place, make_zip
-from .errors import PackageError
+from .. import storages, torch_compat
+from ..archives import Archive, Extent, make_zip
+from ..errors import PackageError
 
 # Since torch 2.9 each storage is a record. Before that they were inside files from torch.save.
 _RAW_STORAGES = ("data/weights/weight_", "data/constants/tensor_")
@@ -39,7 +38,7 @@ class _Reader:
         return self
 
     def get_file_names(self) -> list[str]:
-        return list(self._archive.places)
+        return list(self._archive.extents)
 
     def read_string(self, name: str) -> str:
         return self._archive.read(name).decode()
@@ -48,84 +47,77 @@ class _Reader:
         if not name.startswith(_RAW_STORAGES):
             return self._archive.read(name)
         # Some versions lay a tensor over what this returns. The others use the methods below.
-        return _slice(self._view, self._archive.place(name))
+        return self._archive.extent(name).of(self._view)
 
     def get_record_size(self, name: str) -> int:
-        return self._archive.place(name).size
+        return self._archive.extent(name).size
 
     def get_storage_from_record(self, name: str, numel: int, dtype: Any) -> torch.Tensor:
-        return storages.tensor_over(self._view, self._archive.place(name))
+        return storages.tensor_over(self._view, self._archive.extent(name))
 
 
-def load_file(archive: Archive) -> Any:
+def load(archive: Archive) -> Any:
     """The exported program's module."""
     if not hasattr(torch, "export"):
         raise PackageError(
             f"{archive.name} is a .pt2 export, which torch {torch.__version__} lacks"
         )
     view = archive.map()
-    load_programs = _programs_loader(archive)
-    if load_programs:
-        programs = load_programs(_Reader(archive, view), list(archive.places), None)
+    if _takes_our_reader(archive):
+        reader = _Reader(archive, view)
+        programs = torch_compat.load_exported_programs(reader, list(archive.extents), None)
         if "model" not in programs and len(programs) > 1:
             names = ", ".join(programs)
             raise PackageError(f"{archive.name} holds several programs, none named model: {names}")
         program = programs["model"] if "model" in programs else next(iter(programs.values()))
         copied = []
     else:
-        root = "archive/" if "archive_format" in archive.places else ""
-        program = torch.export.load(make_zip(archive.read_all(archive.places), root))
-        copied = [place for name, place in archive.places.items() if name.startswith(_RAW_STORAGES)]
+        root = "archive/" if "archive_format" in archive.extents else ""
+        program = torch.export.load(make_zip(archive.read_all(archive.extents), root))
+        copied = [
+            extent for name, extent in archive.extents.items() if name.startswith(_RAW_STORAGES)
+        ]
     _replace_copies(program, view, [*copied, *_nested_storages(archive, view)])
     return program.module()
 
 
-def _programs_loader(archive: Archive) -> Any:
-    """The function behind torch.export.load that takes a reader, if it suits this archive."""
-    try:
-        module = importlib.import_module("torch.export.pt2_archive._package")
-    except ModuleNotFoundError:
-        return None
+def _takes_our_reader(archive: Archive) -> bool:
+    """Whether the function behind torch.export.load takes a reader, and suits this archive."""
     saved = archive.read_all(["archive_version"]).get("archive_version", b"").decode()
-    if saved != getattr(module, "ARCHIVE_VERSION_VALUE", None):
-        return None
-    return getattr(module, "_load_exported_programs", None)
+    current = getattr(torch_compat, "PT2_VERSION", None)
+    return saved == current and hasattr(torch_compat, "load_exported_programs")
 
 
-def _slice(view: memoryview, place: Place) -> memoryview:
-    return view[place.offset : place.offset + place.size]
-
-
-def _nested_storages(archive: Archive, view: memoryview) -> Iterator[Place]:
+def _nested_storages(archive: Archive, view: memoryview) -> Iterator[Extent]:
     """The storages within the files from torch.save, which torch keeps aligned and uncompressed."""
     name_and_extra_sizes = struct.Struct("<26xHH")  # a zip member's local header
-    for name, place in archive.places.items():
-        if not (name.startswith(_SAVED_FOLDERS) and name.endswith(".pt") and place.size):
+    for name, extent in archive.extents.items():
+        if not (name.startswith(_SAVED_FOLDERS) and name.endswith(".pt") and extent.size):
             continue
-        with zipfile.ZipFile(io.BytesIO(_slice(view, place))) as saved:
+        with zipfile.ZipFile(io.BytesIO(extent.of(view))) as saved:
             for member in saved.infolist():
                 if "/data/" in member.filename and member.compress_type == zipfile.ZIP_STORED:
-                    header = place.offset + member.header_offset
+                    header = extent.offset + member.header_offset
                     skip = sum(name_and_extra_sizes.unpack_from(view, header))
-                    yield Place(header + name_and_extra_sizes.size + skip, member.file_size)
+                    yield Extent(header + name_and_extra_sizes.size + skip, member.file_size)
 
 
-def _replace_copies(program: Any, view: memoryview, originals: list[Place]) -> None:
+def _replace_copies(program: Any, view: memoryview, originals: list[Extent]) -> None:
     """Moves the tensors that torch has copied back onto the bytes that they came from."""
     if not originals:
         return
     unused = defaultdict(list)
-    for place in originals:
-        unused[place.size, zlib.crc32(_slice(view, place))].append(place)
+    for extent in originals:
+        unused[extent.size, zlib.crc32(extent.of(view))].append(extent)
 
     def find_original(storage: Any) -> Any:
         data = storages.bytes_of(storage)
-        places = unused[len(data), zlib.crc32(data)]
-        if not places:
+        extents = unused[len(data), zlib.crc32(data)]
+        if not extents:
             return storage
         # Each is used once: tensors that merely start out equal must not become aliases.
-        original = storages.tensor_over(view, places.pop())
-        if not torch.equal(original, storages.tensor_over(data, Place(0, len(data)))):
+        original = storages.tensor_over(view, extents.pop())
+        if not torch.equal(original, storages.tensor_over(data, Extent(0, len(data)))):
             return storage
         return storages.storage_of(original)
 

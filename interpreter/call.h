@@ -1,14 +1,14 @@
-// The bridge's one operation, and how it is interrupted. All of it needs the GIL.
+// The bridge's one operation: calling a Python object, and replying with its result or its error.
 #pragma once
 
 #include "interpreter/bridge_abi.h"
 
 namespace pyplex::bridge {
 
+/// Needs the GIL.
 void call(const PyplexCall* request, PyplexReceiver receiver);
-void interrupt(PyplexInterruptTarget* target);
 
-/// In a catch block: sends the exception as the reply.
+/// In a catch block, with the GIL: sends the exception as the reply.
 void replyWithCurrentException(PyplexReceiver receiver) noexcept;
 /// Needs no GIL.
 void replyWithError(PyplexReceiver receiver, const char* type, const char* message) noexcept;

@@ -12,14 +12,20 @@ namespace pyplex::bridge {
 py::object importTensor(PyplexNode& node);
 
 /// The common case of exporting a result: a plain, dense torch.Tensor on the CPU. Returns null
-/// for anything else, which _pyplex.conversion then handles. `shared` says that Python code may
+/// for anything else, which _pyplex.convert then handles. `shared` says that Python code may
 /// still reach the tensor.
 DLManagedTensor* tryExportTensor(py::handle object, bool shared);
 
 /// Takes the tensor out of a DLPack capsule.
 DLManagedTensor* takeFromCapsule(py::handle capsule);
 
-/// Sets this thread's gradient mode for its lifetime, if torch has been imported.
+// torch keeps a gradient mode for each thread, which cannot be set before torch is imported. Until
+// then the wanted mode is deferred. _pyplex.torch_watcher applies it as the import ends.
+void deferGradientMode(bool enabled);
+/// Does nothing unless this thread has a deferred mode and torch has been imported.
+void applyDeferredGradientMode();
+
+/// Sets this thread's gradient mode for its lifetime, or defers it.
 class GradientMode {
  public:
   explicit GradientMode(PyplexGradients mode);
@@ -28,6 +34,8 @@ class GradientMode {
   ~GradientMode();
 
  private:
+  enum class State : std::uint8_t { Unchanged, Set, Deferred } state_ = State::Unchanged;
+  /// The mode that it replaced. Empty if that is torch's default, and none was deferred.
   std::optional<bool> previous_;
 };
 

@@ -1,10 +1,12 @@
-// The life of a Python and of its thread states, and the table that the runtime calls.
+// Starting and finalising Python, its thread states, and the table that the runtime calls.
 
 #include <csignal>
 #include <cstdlib>
 
-#include "interpreter/calls.h"
+#include "bridge_stamp.h"
+#include "interpreter/call.h"
 #include "interpreter/dlpack_codes.h"
+#include "interpreter/interrupt.h"
 #include "interpreter/native_module.h"
 #include "interpreter/support.h"
 
@@ -20,7 +22,7 @@ constexpr SourceFile kSourceFiles[] = {
 #include "python_sources.inc"
 };
 
-// Our Python code is served by an importer that is itself one of those files.
+// The embedded files are imported by _pyplex.modules, which is one of them and so is run by hand.
 constexpr const char* kBootstrap = R"(
 import sys
 module = sys.modules["_pyplex.modules"] = type(sys)("_pyplex.modules")
@@ -29,8 +31,8 @@ module.install(files)
 import _pyplex.operations
 )";
 
-/// Python would map each arena for itself. From the namespace's heap they get huge pages, and cost
-/// no system call. An arena loses a pool unless it is aligned to one.
+/// By default Python maps each arena of its allocator separately. From the namespace's heap they
+/// get huge pages, and cost no system call. Each is aligned to a pool, or Python would waste one.
 void takeArenasFromMalloc() {
   PyObjectArenaAllocator allocator{
       nullptr,
@@ -77,7 +79,7 @@ void importOurModules() {
 }
 
 void start(const char* executable, bool privateHeap, PyplexReceiver receiver) {
-  // Python code expects OSError. The loader keeps this from the host's own dispositions.
+  // Python code expects OSError in place of these signals. The host's handlers stay as they are.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   const PyStatus status = initialize(executable, privateHeap);
@@ -105,7 +107,7 @@ int enter(void** newThreadState) {
   const bool first = PyGILState_GetThisThreadState() == nullptr;
   const PyGILState_STATE entry = PyGILState_Ensure();
   if (first) {
-    // A count that is never given back keeps the state for the thread's next entry.
+    // Python deletes a thread state when its count reaches zero. An extra count keeps it for reuse.
     PyGILState_Ensure();
     *newThreadState = PyThreadState_Get();
   }
@@ -154,9 +156,16 @@ void release(const PyplexGarbage* items, std::size_t count) {
   }
 }
 
-constexpr PyplexBridge kBridge{
-    kPyplexBridgeVersion, start, finalize, enter, leave, call, release, interrupt,
-    pyplexWalkPythonStack};
+constexpr PyplexBridge kBridge{kPyplexBridgeVersion,
+                               start,
+                               finalize,
+                               enter,
+                               leave,
+                               call,
+                               release,
+                               interrupt,
+                               pyplexWalkPythonStack,
+                               kPyplexBridgeStamp};
 
 }  // namespace
 }  // namespace pyplex::bridge

@@ -1,8 +1,8 @@
 """Torch's PackageImporter, reading from an archive and laying tensors over its memory.
 
-An importer sits in reference cycles, and caches all over Python keep its classes, and so itself,
-alive. It therefore refers to its archive weakly. The strong references come from its Lease, from
-the objects that it has loaded, and from their tensors.
+An importer sits in reference cycles, and caches all over Python keep its classes, and so the
+importer, alive. It therefore refers to its archive weakly, so that the weights can still be freed.
+The strong references come from its ImporterHandle, the objects that it loaded, and their tensors.
 """
 
 from __future__ import annotations
@@ -15,14 +15,12 @@ import weakref
 from types import ModuleType
 from typing import Any
 
-import torch
 from torch.package import PackageImporter
-from torch.package.package_importer import _package_imported_modules
 
-from . import storage_sizes, storages, torchscript
-from .archives import (
+from .. import storages, torch_compat
+from ..archives import (
     Archive,
-    Hold,
+    ArchiveHandle,
     MissingModuleError,
     MissingRecordError,
     keep_alive,
@@ -30,24 +28,25 @@ from .archives import (
     make_zip,
     when_dropped,
 )
-from .loading import forget_modules_with, loading_from
+from ..loading import forget_modules_with, loading_from
+from . import storage_ids, torchscript
 
 
 def is_storage_record(record: str) -> bool:
     return record.startswith(".data/") and record.endswith(".storage")
 
 
-class _Reader(torch._C.PyTorchFileReader):
+class _Reader(torch_compat.ZipReader):
     """Python reads records through these methods.
 
     TorchScript's C++ reads from the base class instead, which gets a zip file of only its code.
     """
 
     def __init__(self, archive: Archive) -> None:
-        script = [record for record in archive.places if record.startswith(torchscript.FOLDER)]
+        script = [record for record in archive.extents if record.startswith(torchscript.FOLDER)]
         for record in script:
             if record.endswith(("/data.pkl", "/constants.pkl")):
-                storage_sizes.check(archive, record, ".data/")
+                storage_ids.check_sizes(archive, record, ".data/")
         super().__init__(make_zip(archive.read_all([*torchscript.HEADER_RECORDS, *script])))
         self.name = archive.name
         self.has_scripts = bool(script)
@@ -56,7 +55,7 @@ class _Reader(torch._C.PyTorchFileReader):
 
     def keep_sources(self, archive: Archive) -> None:
         """Lets packaged code go on importing after the archive is gone."""
-        needed = [record for record in archive.places if record.endswith(".py")]
+        needed = [record for record in archive.extents if record.endswith(".py")]
         needed += [*torchscript.HEADER_RECORDS, ".data/extern_modules"]
         self._sources = archive.read_all(needed)
 
@@ -68,34 +67,34 @@ class _Reader(torch._C.PyTorchFileReader):
 
     def get_all_records(self) -> list[str]:
         archive = self.archive()
-        return list(archive.places if archive else self._sources)
+        return list(archive.extents if archive else self._sources)
 
     def has_record(self, name: str) -> bool:
         archive = self.archive()
-        return name in (archive.places if archive else self._sources)
+        return name in (archive.extents if archive else self._sources)
 
     def get_record(self, name: str) -> bytes:
         return self._sources[name] if name in self._sources else self._live_archive(name).read(name)
 
-    def get_storage_from_record(self, name: str, numel: int, dtype: Any) -> torch.Tensor:
+    def get_storage_from_record(self, name: str, numel: int, dtype: Any) -> Any:
         archive = self._live_archive(name)
-        return storages.tensor_over(archive.map(), archive.place(name)).view(dtype)
+        return storages.tensor_over(archive.map(), archive.extent(name)).view(dtype)
 
 
-class SharingImporter(PackageImporter):
+class SharingImporter(torch_compat.ImporterHooks, PackageImporter):
     zip_reader: _Reader
 
     def __init__(self, archive: Archive) -> None:
         self._contexts: list[Any] = []  # one for each load in progress: loads can nest
-        self._next_storages: list[str] = []  # the records for the context that comes next
-        self._is_leased = True
+        self._next_storages: set[str] = set()  # the records for the context that comes next
+        self._has_handle = True
         self._imports_running = 0
         super().__init__(_Reader(archive))
         self.filename = archive.name
 
     @property
     def subject(self) -> SharingImporter:
-        """Gets past a Lease, for the reason that archives.Hold gives."""
+        """Lets the runtime get from an ImporterHandle to the importer: see ArchiveHandle."""
         return self
 
     @property
@@ -109,24 +108,29 @@ class SharingImporter(PackageImporter):
             del self._contexts[-1:]
             return
         archive = self.zip_reader.archive()
-        records, self._next_storages = self._next_storages, []
+        records, self._next_storages = self._next_storages, set()
         if archive is not None and records:
-            places = {record.removeprefix(".data/"): archive.places[record] for record in records}
-            storages.fill_context(context, archive.map(), places)
+            # Torch's unpicklers look in the context before they copy a storage from the file.
+            view = archive.map()
+            for record in records:
+                tensor = storages.tensor_over(view, archive.extents[record])
+                context.add_storage(record.removeprefix(".data/"), tensor)
         self._contexts.append(context)
 
     def load_pickle(self, package: str, resource: str, map_location: Any = None) -> Any:
-        archive, record = self.zip_reader.archive(), self._zipfile_path(package, resource)
-        needed = []
-        if archive is not None and record in archive.places:
+        archive, record = self.zip_reader.archive(), self.record_of(package, resource)
+        needed = set()
+        if archive is not None and record in archive.extents:
             # Only this pickle's storages, or loading all of many pickles takes quadratic time.
             # A TorchScript module in it names further ones, in pickles of its own.
-            needed = storage_sizes.check(archive, record, ".data/", ".storage")
+            needed = storage_ids.check_sizes(archive, record, ".data/", ".storage")
             if self.zip_reader.has_scripts:
-                needed = list(filter(is_storage_record, archive.places))
+                if torch_compat.SCRIPT_UNPICKLER in archive.read(record):
+                    torchscript.require_loader(archive.name, "import_script")
+                needed = set(filter(is_storage_record, archive.extents))
         with loading_from(archive):
             self._next_storages = needed
-            storages.hide_torchs_own_warning()
+            storages.hide_typed_storage_warning()
             result = super().load_pickle(package, resource, map_location)
         keep_alive(result, self.zip_reader.archive())
         return result
@@ -139,23 +143,23 @@ class SharingImporter(PackageImporter):
         except ModuleNotFoundError:
             # C code that imports something, as numpy does for its own parts, goes through the
             # __import__ of the Python code that called it. That is no dependency of the package.
-            # It alone passes a list: an import statement passes None or a tuple.
+            # Only C code passes a list: an import statement passes None or a tuple.
             if fromlist != [] or level != 0:
                 raise
         return builtins.__import__(name)
 
-    def _do_find_and_load(self, name: str) -> Any:
+    def around_import(self, find_and_load: Any, name: str) -> Any:
         self._imports_running += 1
         try:
-            return super()._do_find_and_load(name)
+            return find_and_load(name)
         finally:
             self._imports_running -= 1
-            if not self._is_leased and not self._imports_running:
+            if not self._has_handle and not self._imports_running:
                 self._weaken_global_references()
 
-    def _load_module(self, name: str, parent: str) -> Any:
+    def around_load(self, load: Any, name: str, parent: str) -> Any:
         try:
-            return super()._load_module(name, parent)
+            return load(name, parent)
         except MissingModuleError:
             raise
         except ModuleNotFoundError as error:
@@ -167,26 +171,23 @@ class SharingImporter(PackageImporter):
     def _is_extern(self, name: str) -> bool:
         return any(f"{name}.".startswith(f"{extern}.") for extern in self.extern_modules)
 
-    def _make_module(self, name: str, filename: str | None, is_package: bool, parent: str) -> Any:
+    def around_make(self, make: Any, name: str, file: Any, is_package: bool, parent: str) -> Any:
         try:
-            return super()._make_module(name, filename, is_package, parent)
+            return make(name, file, is_package, parent)
         except BaseException:
             # Torch keeps the half-made module, so a second try would fail in some obscure way.
             module = self.modules.pop(name, None)
-            mangled = self._mangler.mangle(name)
-            _package_imported_modules.pop(mangled, None)
-            sys.modules.pop(mangled, None)
+            torch_compat.packaged_modules.pop(self.mangled(name), None)
+            sys.modules.pop(self.mangled(name), None)
             siblings = vars(self.modules[parent]) if parent else {}
             if module is not None and siblings.get(name.rpartition(".")[2]) is module:
                 del siblings[name.rpartition(".")[2]]
             raise
 
-    def _install_on_parent(self, parent: str, name: str, module: ModuleType) -> None:
-        # This is the one call between creating a module and running it. dataclasses, typing and
-        # others look up sys.modules[cls.__module__]. That name is mangled, so it clashes with none.
+    def before_running(self, module: ModuleType) -> None:
+        # dataclasses and typing look up sys.modules[cls.__module__]. A mangled name cannot clash.
         if self._has_source_of(module):
             sys.modules[module.__name__] = module
-        super()._install_on_parent(parent, name, module)
 
     def _has_source_of(self, module: object) -> bool:
         attributes = getattr(module, "__dict__", {})
@@ -204,10 +205,11 @@ class SharingImporter(PackageImporter):
             proxy: Any = weakref.proxy(module, remove)
             sys.modules[module.__name__] = proxy
 
-    def end_lease(self) -> None:
+    def release(self) -> None:
+        """Called as the handle goes. From then on, only loaded objects keep the archive alive."""
         archive = self.zip_reader.archive()
-        assert archive is not None, "the lease holds it"
-        self._is_leased = False
+        assert archive is not None, "the handle still holds it"
+        self._has_handle = False
         self.zip_reader.keep_sources(archive)
         self._weaken_global_references()
         when_dropped(archive, _remove_entries, self.id(), sys.modules, linecache.cache)
@@ -221,14 +223,14 @@ def _remove_entries(importer_id: str, *tables: dict[str, Any]) -> None:
                 table.pop(key, None)
 
 
-class Lease(PackageImporter):
-    """A Hold on an importer, which stands for that importer in every way."""
+class ImporterHandle(PackageImporter):
+    """An ArchiveHandle that also acts as its importer, since a session gives it to the user."""
 
     def __init__(self, archive: Archive) -> None:
-        # Not __del__: while that runs, another thread could still get this lease from _leases.
-        held = [Hold(SharingImporter(archive), archive)]
+        # Not __del__: while that runs, another thread could still get it from _handles.
+        held = [ArchiveHandle(SharingImporter(archive), archive)]
         object.__setattr__(self, "_held", held)
-        when_dropped(self, _end_lease, held)
+        when_dropped(self, _release_importer, held)
 
     def __getattribute__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_held")[0].subject, name)
@@ -237,24 +239,24 @@ class Lease(PackageImporter):
         setattr(self.subject, name, value)
 
 
-def _end_lease(held: list[Any]) -> None:
-    held[0].subject.end_lease()
+def _release_importer(held: list[Any]) -> None:
+    held[0].subject.release()
     held.clear()
 
 
-_leases: weakref.WeakValueDictionary[int | bytes, Lease] = weakref.WeakValueDictionary()
+_handles: weakref.WeakValueDictionary[int | bytes, ImporterHandle] = weakref.WeakValueDictionary()
 
 
-def lease(archive: Archive) -> Lease:
+def open_importer(archive: Archive) -> ImporterHandle:
     """A package and the movables made from it share one importer, and so the same classes."""
     with load_lock:
-        result = _leases.get(archive.index.key)
+        result = _handles.get(archive.index.key)
         if result is None:
-            result = _leases[archive.index.key] = Lease(archive)
+            result = _handles[archive.index.key] = ImporterHandle(archive)
         return result
 
 
 def importer_of(module_name: str) -> Any:
     """The PackageImporter, ours or torch's own, that made the module with this mangled name."""
-    module = _package_imported_modules.get(module_name)
+    module = torch_compat.packaged_modules.get(module_name)
     return None if module is None else module.__loader__

@@ -6,8 +6,9 @@ import contextlib
 
 import torch
 
-from _pyplex.dtypes import DLPACK_TYPES, Exported
-from _pyplex.errors import ConversionError
+from ..errors import ConversionError
+from ..torch_compat import is_zero_tensor, to_dlpack
+from .dtypes import DLPACK_TYPES, Exported
 
 _NAMES = {code: name for name, code in DLPACK_TYPES.items()}
 _GPU_DEVICE_TYPES = {2: "CUDA", 10: "ROCm"}
@@ -41,8 +42,8 @@ def hand_to_default_stream(tensor: torch.Tensor) -> None:
     default = torch.cuda.default_stream(tensor.device)
     if current != default:
         default.wait_stream(current)
-    # Else torch could reuse the memory on the stream that it was made on, while the host's work on
-    # it is still queued. Its cudaMallocAsync allocator refuses memory that is not its own.
+    # Otherwise torch could reuse the memory on the stream that made it, while the host's work
+    # on it is still queued. Its cudaMallocAsync allocator refuses memory that is not its own.
     with contextlib.suppress(RuntimeError):
         tensor.record_stream(default)
 
@@ -53,13 +54,13 @@ def export(tensor: torch.Tensor) -> Exported:
     _check_dense(tensor, name)
     code, bits = DLPACK_TYPES[name]
     tensor = tensor.detach().resolve_conj().resolve_neg()
-    if tensor._is_zerotensor():
+    if is_zero_tensor(tensor):
         tensor = tensor.clone()
     if tensor.is_cuda:
         hand_to_default_stream(tensor)
     if bits <= 64:
         tensor = tensor.view(getattr(torch, f"int{bits}"))
-    return torch._C._to_dlpack(tensor), code, bits
+    return to_dlpack(tensor), code, bits
 
 
 def _check_dense(tensor: torch.Tensor, dtype_name: str) -> None:
@@ -74,7 +75,7 @@ def _check_dense(tensor: torch.Tensor, dtype_name: str) -> None:
         problem = "a tensor on the meta device has no data"
     elif dtype_name not in DLPACK_TYPES:
         problem = f"a tensor of the packed or sub-byte type {dtype_name} cannot cross to C++"
-    elif tensor.numel() and not tensor._is_zerotensor() and not _has_memory(tensor):
+    elif tensor.numel() and not is_zero_tensor(tensor) and not _has_memory(tensor):
         problem = f"a {type(tensor).__name__} has no memory of its own: return a plain tensor"
     else:
         return

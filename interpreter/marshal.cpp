@@ -1,11 +1,17 @@
-#include "interpreter/values.h"
+#include "interpreter/marshal.h"
+
+#include <memory>
 
 #include "interpreter/dlpack_codes.h"
-#include "interpreter/host_function.h"
-#include "interpreter/torch_support.h"
+#include "interpreter/torch_interop.h"
 
 namespace pyplex::bridge {
 namespace {
+
+[[noreturn]] void throwConversionError(const std::string& message) {
+  PyErr_SetString(helper("_pyplex.errors", "ConversionError").ptr(), message.c_str());
+  throw py::error_already_set();
+}
 
 /// Throws the pending exception. One of class `expected` becomes a ConversionError.
 [[noreturn]] void rethrowAsConversionError(PyObject* expected, const std::string& context) {
@@ -43,6 +49,74 @@ py::object readDict(std::size_t size, PyplexNode*& cursor) {
   return dict;
 }
 
+constexpr const char* kFunctionCapsule = "pyplex.host_function";
+
+PyplexFunction* functionIn(PyObject* capsule) {
+  return static_cast<PyplexFunction*>(PyCapsule_GetPointer(capsule, kFunctionCapsule));
+}
+
+/// Null, with an exception pending, if an argument does not convert.
+NodeWriter* writeArguments(PyObject* const* values, Py_ssize_t positional, PyObject* names) {
+  try {
+    auto writer = std::make_unique<NodeWriter>();
+    for (Py_ssize_t i = 0; i < positional; ++i) writer->writeBorrowed(values[i]);
+    for (Py_ssize_t i = 0; names != nullptr && i < PyTuple_GET_SIZE(names); ++i) {
+      writer->write(PyTuple_GET_ITEM(names, i));
+      writer->writeBorrowed(values[positional + i]);
+    }
+    return writer.release();
+  } catch (const std::exception&) {
+    raiseCurrentException();
+    return nullptr;
+  }
+}
+
+PyObject* readReturn(PyplexReturn* returned) {
+  if (returned == nullptr) return PyErr_NoMemory();
+  try {
+    const std::unique_ptr<PyplexReturn, void (*)(PyplexReturn*)> owner(returned, returned->dispose);
+    if (returned->error != nullptr) throw std::runtime_error(returned->error);
+    PyplexNode* cursor = returned->nodes;
+    return readValue(cursor).release().ptr();
+  } catch (const std::exception&) {
+    raiseCurrentException();
+    return nullptr;
+  }
+}
+
+// Python ends a daemon thread that asks for the GIL during finalisation by unwinding its stack.
+// This frame therefore holds nothing with a destructor, which would run without the GIL.
+PyObject* callHost(PyObject* capsule, PyObject* const* values, Py_ssize_t positional,
+                   PyObject* names) {
+  NodeWriter* writer = writeArguments(values, positional, names);
+  if (writer == nullptr) return nullptr;
+  const PyplexArguments arguments{
+      writer->nodes(), static_cast<std::size_t>(positional),
+      names == nullptr ? 0 : static_cast<std::size_t>(PyTuple_GET_SIZE(names))};
+  PyplexFunction* function = functionIn(capsule);
+
+  PyThreadState* state = PyEval_SaveThread();
+  PyplexReturn* returned = function->call(function, &arguments);
+  PyEval_RestoreThread(state);
+
+  delete writer;
+  return readReturn(returned);
+}
+
+PyMethodDef hostFunctionDefinition = {
+    "host_function", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(callHost)),
+    METH_FASTCALL | METH_KEYWORDS, "A function of the C++ host."};
+
+/// Takes the node's function, and wraps it as a Python callable.
+py::object importFunction(PyplexNode& node) {
+  const py::object capsule = own(PyCapsule_New(node.function, kFunctionCapsule, [](PyObject* self) {
+    PyplexFunction* function = functionIn(self);
+    function->dispose(function);
+  }));
+  node.function = nullptr;
+  return own(PyCFunction_New(&hostFunctionDefinition, capsule.ptr()));
+}
+
 }  // namespace
 
 py::object readValue(PyplexNode*& cursor) {
@@ -67,7 +141,7 @@ py::object readValue(PyplexNode*& cursor) {
     case PyplexKind::Tuple:
       return readItems<py::tuple>(node.size, cursor);
     case PyplexKind::NamedTuple:
-      return helper("_pyplex.conversion",
+      return helper("_pyplex.convert.objects",
                     "named_tuple")(readItems<py::tuple>(2 * node.size, cursor));
     case PyplexKind::Dict:
       return readDict(node.size, cursor);
@@ -159,12 +233,12 @@ void NodeWriter::writePairs(PyplexKind kind, py::handle pairs, int depth) {
 }
 
 void NodeWriter::writeOther(py::handle object, int depth, bool shared) {
-  // The node comes first, so that an exported tensor always has an owner.
+  // Adding a node can throw, so it is added before there is an exported tensor to leak.
   PyplexNode& node = add(PyplexKind::Tensor);
   node.tensor = tryExportTensor(object, shared);
   if (node.tensor != nullptr) return;
 
-  const py::handle simple = keep(helper("_pyplex.conversion", "simplify")(object));
+  const py::handle simple = keep(helper("_pyplex.convert.objects", "simplify")(object));
   const std::string form = py::str(PyTuple_GET_ITEM(simple.ptr(), 0));
   const py::handle payload = PyTuple_GET_ITEM(simple.ptr(), 1);
   if (form == "tensor") {
@@ -178,7 +252,7 @@ void NodeWriter::writeOther(py::handle object, int depth, bool shared) {
   if (form == "fields") {
     writePairs(PyplexKind::NamedTuple, payload, depth);
   } else {
-    // A 0-d array of objects can hold itself, so a step that adds no container counts too.
+    // Unwrapping a value counts as a level of nesting, since a 0-d array can hold itself.
     write(payload, form == "container" ? depth : depth + 1, true);
   }
 }

@@ -1,0 +1,1 @@
+"""The conversions that interpreter/marshal.cpp leaves to Python."""

@@ -1,0 +1,127 @@
+"""Every private name of torch that the bridge uses, with the versions that have it.
+
+"All" means from 1.13 to 2.16. Importing this module does not import torch.
+"""
+
+from __future__ import annotations
+
+import pkgutil
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+# Each key is an attribute of this module, if the installed torch has the name beside it.
+_NAMES = {
+    # All.
+    "to_dlpack": "torch._C:_to_dlpack",
+    "from_dlpack": "torch._C:_from_dlpack",
+    "is_zero_tensor": "torch:Tensor._is_zerotensor",
+    "element_size": "torch._utils:_element_size",
+    "dtypes_by_storage_class": "torch.storage:_storage_type_to_dtype_map",
+    "ZipReader": "torch._C:PyTorchFileReader",
+    "ZipWriter": "torch._C:PyTorchFileWriter",
+    "packaged_modules": "torch.package.package_importer:_package_imported_modules",
+    "compile_forward": "torch.fx.graph_module:_forward_from_src",
+    "deserialize_graph_module": "torch.fx.graph_module:_deserialize_graph_module",
+    # All, although 2.16 has dropped the public torch.jit.load, save, script and trace.
+    "load_script": "torch.jit._serialization:load",
+    "import_script": "torch._C:_import_ir_module_from_package",
+    "wrap_script": "torch.jit._recursive:wrap_cpp_module",
+    "CompilationUnit": "torch._C:CompilationUnit",
+    "StorageContext": "torch._C:DeserializationStorageContext",
+    "ScriptSerializer": "torch._C:ScriptModuleSerializer",
+    "script_members": "torch._C:_jit_debug_module_iterators",
+    # All, unless PYTORCH_JIT=0.
+    "construct_script": "torch.jit._script:RecursiveScriptModule._construct",
+    # From 2.8.
+    "PT2_VERSION": "torch.export.pt2_archive._package:ARCHIVE_VERSION_VALUE",
+    "load_exported_programs": "torch.export.pt2_archive._package:_load_exported_programs",
+}
+
+# All: c10::GradMode's functions in libc10.so.
+GET_GRAD_MODE_SYMBOL = "_ZN3c108GradMode10is_enabledEv"
+SET_GRAD_MODE_SYMBOL = "_ZN3c108GradMode11set_enabledEb"
+# All: the function that a package's pickle names for each TorchScript module in it.
+SCRIPT_UNPICKLER = b"unpackage_script_module"
+# All: where a ScriptModule has its C++ module, a GraphModule its graph, and a storage its address.
+CPP_MODULE, GRAPH, STORAGE_ADDRESS = "_c", "_graph", "_cdata"
+# With torch.export, so not 1.13: where an export's module has the structure of its arguments.
+INPUT_SPEC = "_in_spec"
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NAMES:
+        raise AttributeError(name)
+    import torch
+
+    try:
+        return pkgutil.resolve_name(_NAMES[name])
+    except ImportError as error:
+        raise AttributeError(f"torch {torch.__version__} has no {_NAMES[name]}") from error
+
+
+def untyped_storage(storage: Any) -> Any:
+    """Unwraps a TypedStorage. The attribute is _storage in 1.13, and _untyped_storage from 2.0."""
+    return getattr(storage, "_untyped_storage", getattr(storage, "_storage", storage))
+
+
+def typed_storage(storage: Any, dtype: Any) -> Any:
+    """The wrapper that torch rebuilds tensors from. From 2.0 it warns unless it is _internal."""
+    import torch
+
+    quiet = {"_internal": True} if hasattr(torch.storage, "_warn_typed_storage_removal") else {}
+    return torch.storage.TypedStorage(wrap_storage=storage, dtype=dtype, **quiet)
+
+
+def fx_sources() -> dict[str, str]:
+    """All: the text of each graph that FX has compiled, by its made-up file name."""
+    loader = getattr(sys.modules.get("torch.fx.graph_module"), "_loader", None)
+    return getattr(loader, "eval_cache", {})
+
+
+def fx_wrapping_globals() -> list[dict[str, Any]]:
+    """The globals of each module or graph that has called torch.fx.wrap."""
+    table = _fx_table("_wrapped_fns_to_patch")
+    return [pair[0] for pair in table] if isinstance(table, list) else list(table.values())
+
+
+def fx_forget_wrapping(is_stale: Callable[[dict[str, Any]], bool]) -> None:
+    table = _fx_table("_wrapped_fns_to_patch")  # All: a list of pairs in 1.13, and later a dict
+    if isinstance(table, list):
+        table[:] = [pair for pair in table if not is_stale(pair[0])]
+        return
+    for key, names in list(table.items()):
+        if is_stale(names):
+            table.pop(key, None)
+            _fx_table("_wrapped_fn_threads").pop(key, None)  # in 2.16, and not in 2.14
+
+
+def _fx_table(name: str) -> Any:
+    return getattr(sys.modules.get("torch.fx._symbolic_trace"), name, {})
+
+
+class ImporterHooks:
+    """All: a base to list before PackageImporter. It routes private methods to a subclass's hooks.
+
+    A hook that is named around_* gets torch's own method, and then that method's arguments.
+    """
+
+    def record_of(self: Any, package: str, resource: str) -> str:
+        return self._zipfile_path(package, resource)
+
+    def mangled(self: Any, name: str) -> str:
+        return self._mangler.mangle(name)
+
+    def _do_find_and_load(self: Any, name: str) -> Any:
+        return self.around_import(super()._do_find_and_load, name)  # type: ignore[misc]
+
+    def _load_module(self: Any, name: str, parent: str) -> Any:
+        return self.around_load(super()._load_module, name, parent)  # type: ignore[misc]
+
+    def _make_module(self: Any, *arguments: Any) -> Any:
+        return self.around_make(super()._make_module, *arguments)  # type: ignore[misc]
+
+    def _install_on_parent(self: Any, parent: str, name: str, module: ModuleType) -> None:
+        self.before_running(module)  # the only call between creating a module and running it
+        super()._install_on_parent(parent, name, module)  # type: ignore[misc]
