@@ -147,7 +147,7 @@ TEST(Package, ErrorsNameTheFileAndTheCause) {
       {"short_pickle.pt", "EOFError"},
       {"future_version.pt", "version 9999"},
       {"no_pickle.pt", "holds no pickle"},
-      {"assorted.pt", "Choose one of: deep.inside/tensors, noisy/noisy.pkl"}};
+      {"assorted.pt", "Choose one of: 'deep.inside/tensors', 'noisy/noisy.pkl'"}};
   for (const auto& file : files) {
     EXPECT_TRUE(failsSaying([&] { loadModel(file.first); }, {modelPath(file.first), file.second}));
   }
