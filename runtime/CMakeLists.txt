@@ -4,7 +4,7 @@ add_subdirectory(archive)
 
 # Each folder adds its sources. A folder includes only those before it.
 add_library(pyplex SHARED)
-foreach(folder values python engine scheduler replicas manager api diagnostics)
+foreach(folder values python engine scheduler replicas batching manager api diagnostics)
   add_subdirectory(${folder})
 endforeach()
 add_library(pyplex::pyplex ALIAS pyplex)

@@ -62,15 +62,10 @@ void ReplicatedObj::callAsync(Args args, Kwargs kwargs, const CallOptions& optio
 
 std::future<Value> ReplicatedObj::callAsync(Args args, Kwargs kwargs,
                                             const CallOptions& options) const {
-  const auto promise = std::make_shared<std::promise<Value>>();
-  std::future<Value> future = promise->get_future();
-  const auto fulfil = [promise](Value result, const std::exception_ptr& error) {
-    if (error) return promise->set_exception(error);
-    promise->set_value(std::move(result));
-  };
+  std::future<Value> future;
   ScheduledCall::submit(Access::replicas(*this)->scheduler(),
-                        requestFor(*this, std::move(args), std::move(kwargs), options), fulfil,
-                        ScheduledCall::Callback::Ours);
+                        requestFor(*this, std::move(args), std::move(kwargs), options),
+                        detail::callbackFor(future), ScheduledCall::Callback::Ours);
   return future;
 }
 

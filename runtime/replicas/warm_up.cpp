@@ -7,32 +7,13 @@
 
 #include "runtime/replicas/replica_set.h"
 #include "runtime/scheduler/worker.h"
+#include "runtime/values/containers.h"
 
 namespace pyplex::detail {
 namespace {
 
-/// The value with copies of its CPU tensors, since the replicas run at once and may write to them.
-Value withOwnTensors(const Value& value) {
-  if (value.isTensor()) {
-    const Tensor tensor = value.toTensor();
-    return tensor.device().type == DeviceType::CPU ? tensor.clone() : tensor;
-  }
-  if (value.isDict()) {
-    Value::Entries entries = value.toDict();
-    for (auto& entry : entries) entry.second = withOwnTensors(entry.second);
-    return Value::dict(std::move(entries));
-  }
-  if (!value.isList() && !value.isTuple()) return value;
-  Value::Items items = value.toList();
-  for (Value& item : items) item = withOwnTensors(item);
-  if (value.isList()) return Value::list(std::move(items));
-  Kwargs fields;
-  for (const std::string& name : value.fieldNames())
-    fields.emplace_back(name, items[fields.size()]);
-  return fields.empty() ? Value::tuple(std::move(items)) : Value::namedTuple(std::move(fields));
-}
-
-WarmUpSample withOwnTensors(WarmUpSample sample) {
+/// The replicas run at once, and each may write to its inputs.
+WarmUpSample copyOfSample(WarmUpSample sample) {
   for (Value& value : sample.args) value = withOwnTensors(value);
   for (auto& keyword : sample.kwargs) keyword.second = withOwnTensors(keyword.second);
   return sample;
@@ -47,7 +28,7 @@ Work warmingWork(ReplicaSet& set, std::shared_ptr<const WarmUp> plan) {
                            target};
     Value::Items results;
     for (const WarmUpSample& sample : warmUp->samples) {
-      const WarmUpSample own = withOwnTensors(sample);
+      const WarmUpSample own = copyOfSample(sample);
       const Value result = replicas->call(lease, call, own.args, own.kwargs);
       // A result may be a view of the model's buffer, which the next call overwrites.
       if (warmUp->wantsResults) results.push_back(withOwnTensors(result));
@@ -106,7 +87,7 @@ std::vector<Value> WarmUpList::run(ReplicaSet& replicas, WarmUp warmUp) {
   std::optional<Clock::duration> timeout;
   if (options.deadline) timeout = std::max(*options.deadline - Clock::now(), replicas.loadTime());
   // Copies, because the caller may reuse its memory once this returns.
-  for (WarmUpSample& sample : warmUp.samples) sample = withOwnTensors(std::move(sample));
+  for (WarmUpSample& sample : warmUp.samples) sample = copyOfSample(std::move(sample));
   const auto plan = std::make_shared<const WarmUp>(std::move(warmUp));
   const Work work = warmingWork(replicas, plan);
   const std::size_t atOnce =

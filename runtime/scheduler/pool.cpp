@@ -86,6 +86,11 @@ std::vector<Slot*> Pool::rotation() const {
   return closed_ ? std::vector<Slot*>() : rotations_.back();
 }
 
+std::size_t Pool::maxLeases() const noexcept {
+  const std::lock_guard lock(mutex_);
+  return closed_ ? 0 : std::min(rotations_.back().size(), limit_.load()) * capacity_;
+}
+
 bool Pool::tryLease(Slot& slot) const noexcept {
   std::uint32_t state = slot.state.load();
   while (state < capacity_) {

@@ -83,6 +83,10 @@ class Pool {
   void close() noexcept;
   /// The slots in rotation, by index. Empty once closed.
   std::vector<Slot*> rotation() const;
+  /// How many leases those slots allow at once. 0 once closed.
+  std::size_t maxLeases() const noexcept;
+  /// The most bounded waiters that it allows.
+  std::size_t bound() const noexcept { return bound_; }
   /// For when a slot has become stuck. Wakes those who do not wait for such a slot.
   void noteStuck() noexcept { dispatch(std::unique_lock(mutex_)); }
 

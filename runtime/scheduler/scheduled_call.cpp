@@ -20,6 +20,15 @@ void callBack(Host& host, const ResultCallback& done, Value result,
 
 }  // namespace
 
+ResultCallback callbackFor(std::future<Value>& future) {
+  const auto promise = std::make_shared<std::promise<Value>>();
+  future = promise->get_future();
+  return [promise](Value result, const std::exception_ptr& error) {
+    if (error) return promise->set_exception(error);
+    promise->set_value(std::move(result));
+  };
+}
+
 ScheduledCall::ScheduledCall(Scheduler& scheduler, CallRequest request, ResultCallback done,
                              Callback whose)
     : scheduler_(scheduler.shared_from_this()),
@@ -75,6 +84,25 @@ std::shared_ptr<ScheduledCall> ScheduledCall::start(Scheduler& scheduler, CallRe
     call->wake(&worker.slot());
   }
   return call;
+}
+
+std::shared_ptr<ScheduledCall> ScheduledCall::defer(Scheduler& scheduler, Deadline deadline,
+                                                    ResultCallback done) {
+  auto call = std::make_shared<ScheduledCall>(scheduler, CallRequest{nullptr, deadline},
+                                              std::move(done), Callback::Hosts);
+  call->stage_ = Stage::Deferred;
+  call->tracked_ = scheduler.track(call);
+  call->watchDeadline();
+  return call;
+}
+
+bool ScheduledCall::withdraw() noexcept {
+  ResultCallback dropped;
+  std::unique_lock lock(mutex_);
+  if (hasOutcome_) return false;
+  dropped.swap(done_);
+  deliver(std::move(lock), {}, nullptr, true);
+  return true;
 }
 
 void ScheduledCall::enqueue(Worker* wanted, bool bounded) {
@@ -193,6 +221,7 @@ void ScheduledCall::expire(Reason reason) noexcept {
   }
   const std::exception_ptr error = catchAll([&] {
     if (reason == Reason::Shutdown) throwShutdown();
+    if (stage_ == Stage::Deferred) throw DeadlineExceeded("the call's deadline passed");
     throw DeadlineExceeded(isRunning ? "the call's deadline passed while it was running"
                                      : "the call's deadline passed before it could start");
   });

@@ -4,6 +4,7 @@
 #include <pyplex/replicated_obj.h>
 
 #include <condition_variable>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -30,6 +31,9 @@ struct CallRequest {
   std::shared_ptr<const void> keepAlive{};
 };
 
+/// Sets `future` to receive the outcome that the returned callback is given.
+ResultCallback callbackFor(std::future<Value>& future);
+
 /// It has exactly one outcome: the work's, or the error that expire() gives it first.
 class ScheduledCall final : public Pool::Waiter,
                             public std::enable_shared_from_this<ScheduledCall> {
@@ -48,17 +52,26 @@ class ScheduledCall final : public Pool::Waiter,
   static std::shared_ptr<ScheduledCall> start(Scheduler& scheduler, CallRequest request);
   Value wait();
 
+  /// A call that has no work and is never queued, such as one in a batch. Its owner finishes it,
+  /// unless its deadline or a shutdown comes first. Without `done`, the caller waits for it.
+  static std::shared_ptr<ScheduledCall> defer(Scheduler& scheduler, Deadline deadline,
+                                              ResultCallback done);
+  /// Ends a deferred call without calling back. Returns false if it has an outcome already.
+  bool withdraw() noexcept;
+
+  /// Gives the call its outcome, unless it has one. The callback runs on this thread.
+  void finish(Value result, std::exception_ptr error) noexcept;
   /// Gives the call an error for its outcome, unless it has one, and stops it as soon as it can.
   void expire(Reason reason) noexcept;
 
-  /// For submit and start only.
+  /// For submit, start and defer only.
   ScheduledCall(Scheduler& scheduler, CallRequest request, ResultCallback done, Callback whose);
   ScheduledCall(const ScheduledCall&) = delete;
   ScheduledCall& operator=(const ScheduledCall&) = delete;
   ~ScheduledCall();
 
  private:
-  enum class Stage : std::uint8_t { Queued, Dispatched, Running, Ended };
+  enum class Stage : std::uint8_t { Deferred, Queued, Dispatched, Running, Ended };
 
   bool isInterruptible() const noexcept { return deadline_ || whose_ == Callback::Hosts; }
   void enqueue(Worker* wanted, bool bounded);
@@ -71,8 +84,6 @@ class ScheduledCall final : public Pool::Waiter,
   void interruptUntilEnded(Worker& worker) noexcept;
   void reportIfStuck() noexcept;
   void report(LogLevel level, const Worker& worker, const char* text) const noexcept;
-  /// Does nothing if the call has an outcome.
-  void finish(Value result, std::exception_ptr error) noexcept;
   void deliver(std::unique_lock<std::mutex> lock, Value result, std::exception_ptr error,
                bool mayBlock) noexcept;
 

@@ -61,6 +61,9 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   /// still running at the deadline.
   bool stop(Clock::time_point deadline) noexcept;
 
+  /// Runs the host's code for the timer, which must stay free to expire other calls.
+  void notify(const std::function<void()>& task) noexcept;
+
   Host& host() const noexcept { return *host_; }
   const std::shared_ptr<Host>& sharedHost() const noexcept { return host_; }
   Pool& pool() noexcept { return pool_; }
@@ -73,8 +76,6 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   friend class ScheduledCall;
   using CallList = std::list<std::weak_ptr<ScheduledCall>>;
 
-  /// Runs the host's code for the timer, which must stay free to expire other calls.
-  void notify(const std::function<void()>& task) noexcept;
   CallList::iterator track(std::weak_ptr<ScheduledCall> call);
   void untrack(CallList::iterator position) noexcept;
   std::shared_ptr<ScheduledCall> takeTracked() noexcept;

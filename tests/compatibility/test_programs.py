@@ -8,3 +8,7 @@ def test_the_api(shell, build, files):
 
 def test_the_loader(shell, build):
     assert shell(f"'{build}/tests/compatibility/compatible_loader'") == "compatible\n"
+
+
+def test_batching(shell, build):
+    assert shell(f"'{build}/tests/compatibility/compatible_batching' \"$PYTHON\"") == "compatible\n"

@@ -1,15 +1,16 @@
 # Internal parts are hidden in the library, so their sources are compiled in again.
 pyplex_add_test(
   runtime_unit_test LABELS runtime
-  SOURCES outputs_test.cpp pool_test.cpp value_test.cpp
+  SOURCES outputs_test.cpp pool_test.cpp rows_test.cpp value_test.cpp
+          "${PROJECT_SOURCE_DIR}/runtime/batching/rows.cpp"
           "${PROJECT_SOURCE_DIR}/runtime/scheduler/pool.cpp"
   LIBRARIES pyplex_base pyplex_deps::dlpack)
 
 # These never import torch, so each case can afford managers of its own.
 pyplex_add_test(
   runtime_python_test LABELS runtime
-  SOURCES deadline_test.cpp host_function_test.cpp lifetime_test.cpp replicated_test.cpp
-          session_test.cpp start_test.cpp)
+  SOURCES batcher_test.cpp deadline_test.cpp host_function_test.cpp lifetime_test.cpp
+          replicated_test.cpp session_test.cpp start_test.cpp)
 
 pyplex_add_test(runtime_torch_test LABELS runtime SOURCES tensor_test.cpp torch_threads_test.cpp
                 LIBRARIES ${CMAKE_DL_LIBS})

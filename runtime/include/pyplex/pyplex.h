@@ -1,10 +1,12 @@
 // The whole pyplex API. It needs C++17, and no Python or torch header. See docs/api.md.
 #pragma once
 
+#include <pyplex/batcher.h>
 #include <pyplex/diagnostics.h>
 #include <pyplex/errors.h>
 #include <pyplex/manager.h>
 #include <pyplex/options.h>
+#include <pyplex/outputs.h>
 #include <pyplex/package.h>
 #include <pyplex/replicated_obj.h>
 #include <pyplex/session.h>

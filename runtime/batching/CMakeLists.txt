@@ -1,0 +1,1 @@
+target_sources(pyplex PRIVATE batch_queue.cpp rows.cpp)
