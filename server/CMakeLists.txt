@@ -1,57 +1,58 @@
-# The inference server behind `pyplex serve`. It uses the public API alone.
+# The inference server behind `pyplex serve`. Of the runtime, it uses the public API alone.
+#
+# Its folders are layers, and each includes only those before it: json, telemetry, inference, pools,
+# repository, http, kserve. errors.h, options.h and seconds.h are below them all, and server.cpp is
+# above.
 include("${PROJECT_SOURCE_DIR}/third_party/Server.cmake")
 
-# From bytes to tensors and back. It opens no socket and starts no Python.
+# All that parses what a user sends, which the fuzzers compile too. It opens no socket and starts no
+# Python.
 add_library(
   pyplex_protocol STATIC
+  errors.cpp
   http/body_budget.cpp
+  http/buffer.cpp
   http/compression.cpp
   http/message.cpp
   http/parser.cpp
+  inference/inputs.cpp
+  inference/named_tensor.cpp
+  inference/tensor_data.cpp
   json/faults.cpp
   json/reader.cpp
   json/writer.cpp
-  protocol/named_tensor.cpp
-  protocol/request.cpp
-  protocol/response.cpp
-  protocol/route.cpp
-  protocol/tensor_data.cpp
-  support/buffer.cpp
-  support/text.cpp)
+  kserve/request.cpp
+  kserve/response.cpp
+  kserve/route.cpp
+  kserve/status.cpp
+  repository/config.cpp)
 pyplex_target(pyplex_protocol)
 target_link_libraries(
   pyplex_protocol
-  PUBLIC pyplex::pyplex
+  PUBLIC pyplex::pyplex pyplex_base
   PRIVATE pyplex_deps::boost pyplex_deps::fmt pyplex_deps::json pyplex_deps::simdjson
           pyplex_deps::zlib pyplex_deps::zstd)
 
 add_library(
   pyplex_server STATIC
-  api.cpp
-  documents.cpp
-  failure.cpp
   http/listener.cpp
-  inference.cpp
-  metrics.cpp
-  models/batch.cpp
-  models/batcher.cpp
-  models/binding.cpp
-  models/config.cpp
-  models/environment.cpp
-  models/layout.cpp
-  models/model.cpp
-  models/outputs.cpp
-  models/registry.cpp
+  inference/binding.cpp
+  inference/outputs.cpp
+  kserve/api.cpp
+  kserve/documents.cpp
+  kserve/infer.cpp
+  pools/interpreter_pool.cpp
+  repository/files.cpp
+  repository/model.cpp
+  repository/model_manager.cpp
   server.cpp
-  support/log.cpp
-  support/signals.cpp
-  support/workers.cpp)
+  signals.cpp
+  telemetry/log.cpp
+  telemetry/metrics.cpp)
 pyplex_target(pyplex_server)
 target_link_libraries(pyplex_server PUBLIC pyplex_protocol
                                     PRIVATE pyplex_deps::boost pyplex_deps::prometheus)
-pyplex_embed_files(pyplex_server serving_module "${CMAKE_CURRENT_SOURCE_DIR}/models"
-                   "${CMAKE_CURRENT_SOURCE_DIR}/models/_pyplex_serving.py")
 
 # These are off an ordinary request's path, so a quicker build counts for more.
-set_source_files_properties(documents.cpp json/faults.cpp models/config.cpp models/layout.cpp
-                            server.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(json/faults.cpp kserve/documents.cpp repository/config.cpp
+                            repository/files.cpp server.cpp PROPERTIES COMPILE_OPTIONS -O1)

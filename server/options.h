@@ -30,7 +30,7 @@ struct ServerOptions {
   std::string host = "127.0.0.1";
   std::uint16_t port = 8000;
   std::size_t networkThreads = 1;
-  /// Empty means that none is asked for.
+  /// The bearer token that clients must send. Empty means that they need none.
   std::string token;
   std::size_t maxBodyBytes = std::size_t{256} << 20;
   std::size_t maxTotalBodyBytes = std::size_t{4096} << 20;

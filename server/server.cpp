@@ -6,13 +6,12 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <optional>
 
-#include "server/api.h"
 #include "server/http/listener.h"
-#include "server/support/log.h"
-#include "server/support/signals.h"
-#include "server/support/time.h"
+#include "server/kserve/api.h"
+#include "server/seconds.h"
+#include "server/signals.h"
+#include "server/telemetry/log.h"
 
 namespace pyplex::server {
 namespace {
@@ -21,86 +20,82 @@ using Event = Signals::Event;
 
 constexpr std::chrono::milliseconds kTick{100};
 constexpr std::chrono::milliseconds kDrainTick{10};
-constexpr rlim_t kMostConnections = 16384;
+/// How long the exit waits for work that may never end: a load, or a stuck interpreter's call.
+constexpr std::chrono::seconds kBriefWait{1};
+constexpr rlim_t kMaxConnections = 16384;
 
 /// Raises the limit on descriptors as far as needed, and keeps a quarter of them for the models.
 std::size_t connectionLimit() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = std::max(limit.rlim_cur, std::min(limit.rlim_max, 2 * kMostConnections));
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min(limit.rlim_max, 2 * kMaxConnections));
   setrlimit(RLIMIT_NOFILE, &limit);
   getrlimit(RLIMIT_NOFILE, &limit);
-  return std::min(kMostConnections, limit.rlim_cur / 4 * 3);
+  return std::min(kMaxConnections, limit.rlim_cur / 4 * 3);
 }
 
+[[noreturn]] void exitNow(int status) {
+  std::fflush(stderr);
+  std::_Exit(status);
+}
+
+/// Puts the layers together. The main thread runs it, and only handles signals.
 class Server {
  public:
+  /// It listens before any model loads, so that probes are answered meanwhile.
   explicit Server(const ServerOptions& options) : options_(options) {
-    environments_.emplace(options);
-    registry_.emplace(options, *environments_, metrics_);
-    api_.emplace(
-        Api::Parts{options, metrics_, bodies_, *environments_, *registry_, workers_, loader_});
-    // It listens first, so that probes are answered while the models load.
-    listener_.emplace(
-        ListenerOptions{options.host, options.port, options.networkThreads, connectionLimit(),
-                        options.maxBodyBytes, bodies_, fromSeconds(options.idleTimeout)},
-        *api_);
-    log(LogLevel::Info, "listening", {{"url", listener_->url()}, {"version", version()}});
+    log(LogLevel::Info, "listening", {{"url", listener_.url()}, {"version", version()}});
   }
 
+  /// Ends the process if a thread is still running, since that thread could use the members.
   ~Server() {
-    listener_->stop();
-    for (Workers* threads : {&loader_, &watchdog_, &workers_}) threads->stop();
-    // The interpreters end before the listener, to which their last replies go.
-    registry_.reset();
-    environments_.reset();
+    if (!shutDown()) exitNow(exitStatus_);
   }
 
   int run() {
-    loader_.post([this] { loadAtStart(); });
+    loader_.post(loggingExceptions([this] { loadAtStart(); }));
     Clock::time_point lastRefresh = Clock::now();
     bool wantsRefresh = false;
     while (!failedToStart_) {
       const Event event = signals_.wait(kTick);
-      if (event == Event::Stop) return stop();
+      if (event == Event::Stop) {
+        drain();
+        return exitStatus_ = EXIT_SUCCESS;
+      }
       wantsRefresh =
           wantsRefresh || event == Event::Reload ||
           (options_.pollInterval > 0 && secondsSince(lastRefresh) >= options_.pollInterval);
       if (wantsRefresh && !isRefreshQueued_.exchange(true)) {
-        loader_.post([this] { refresh(); });
+        loader_.post(loggingExceptions([this] { refresh(); }));
         lastRefresh = Clock::now();
         wantsRefresh = false;
       }
-      if (watchdog_.unfinished() > 0) continue;
-      watchdog_.post([this] {
-        for (Environment* environment : environments_->all()) environment->replaceStuck();
-      });
     }
-    return leave(EXIT_FAILURE);
+    return exitStatus_;
   }
 
  private:
   void loadAtStart() {
     try {
-      for (const auto& [name, path] : options_.models) registry_->load(name);
+      for (const auto& [name, path] : options_.models) models_.load(name);
     } catch (const std::exception& error) {
       log(LogLevel::Error, "start_failed", {{"error", error.what()}});
       failedToStart_ = true;
       return;
     }
     refresh();
-    const std::map<std::string, bool> models = registry_->readiness();
+    const std::map<std::string, bool> models = models_.readiness();
     const std::int64_t ready =
         std::count_if(models.begin(), models.end(), [](const auto& is) { return is.second; });
     const std::int64_t failed = std::ssize(models) - ready;
     log(failed > 0 || ready == 0 ? LogLevel::Warning : LogLevel::Info, "started",
-        {{"url", listener_->url()}, {"models_ready", ready}, {"models_failed", failed}});
+        {{"url", listener_.url()}, {"models_ready", ready}, {"models_failed", failed}});
   }
 
   void refresh() {
     isRefreshQueued_ = false;
     try {
-      registry_->refresh();
+      models_.refresh();
     } catch (const Error& error) {
       log(LogLevel::Error, "scan_failed", {{"error", error.what()}});
     }
@@ -117,55 +112,54 @@ class Server {
     return true;
   }
 
-  int stop() {
+  /// Answers the requests that have begun. If that is cut short, the process ends at once.
+  void drain() {
     log(LogLevel::Info, "draining");
-    api_->announceStop();
+    api_.announceStop();
     waitFor(options_.drainDelay, [] { return false; });
-    listener_->drain();
-    if (waitFor(options_.drainTimeout, [this] { return listener_->isDrained(); })) {
-      log(LogLevel::Info, "stopped");
-      return leave(EXIT_SUCCESS);
+    listener_.drain();
+    if (!waitFor(options_.drainTimeout, [this] { return listener_.isDrained(); })) {
+      log(LogLevel::Error, "drain_cut_short",
+          {{"connections", static_cast<std::int64_t>(listener_.connections())}});
+      exitNow(EXIT_FAILURE);
     }
-    log(LogLevel::Error, "drain_cut_short",
-        {{"connections", static_cast<std::int64_t>(listener_->connections())}});
-    exitNow(EXIT_FAILURE);
+    log(LogLevel::Info, "stopped");
   }
 
-  /// Finalising the interpreters runs their atexit handlers and flushes their output, but that
-  /// cannot wait for a load or for a stuck call.
-  int leave(int status) {
-    listener_->stop();
-    const bool isQuiet = waitFor(1, [this] {
-      const std::vector<Environment*> all = environments_->all();
-      return loader_.unfinished() + watchdog_.unfinished() == 0 &&
-             std::all_of(all.begin(), all.end(), [](const Environment* one) {
-               return one->admitted() + one->manager().stats().busy == 0;
-             });
-    });
-    if (!isQuiet) exitNow(status);
-    return status;
-  }
-
-  [[noreturn]] static void exitNow(int status) {
-    std::fflush(stderr);
-    std::_Exit(status);
+  /// Asks every thread to end, and returns whether they all did in time. Finalising the
+  /// interpreters runs their atexit handlers and flushes their output. The listener discards any
+  /// late replies.
+  bool shutDown() {
+    listener_.stop();
+    for (base::TaskThreads* threads : {&loader_, &workers_}) threads->queue()->clear();
+    if (!loader_.finish(base::fromNow(kBriefWait))) return false;
+    bool hasEnded = workers_.finish(base::fromNow(options_.pool.shutdownTimeout));
+    for (const InterpreterPool* pool : pools_.all()) {
+      const bool isStuck = pool->manager().stats().stuck > 0;
+      hasEnded &= pool->manager().shutdown(
+          base::fromNow(isStuck ? kBriefWait : options_.pool.shutdownTimeout));
+    }
+    return hasEnded;
   }
 
   const ServerOptions& options_;
   const Signals signals_;
   std::atomic<bool> failedToStart_{false};
   std::atomic<bool> isRefreshQueued_{false};
+  /// Whether a second signal to stop has come.
   bool isHurried_ = false;
+  int exitStatus_ = EXIT_FAILURE;
 
   Metrics metrics_;
   BodyBudget bodies_{options_.maxTotalBodyBytes};
-  std::optional<Environments> environments_;
-  std::optional<Registry> registry_;
-  Workers workers_{std::max<std::size_t>(2, options_.pool.interpreters)};
-  Workers loader_{1};
-  Workers watchdog_{1};
-  std::optional<Api> api_;
-  std::optional<Listener> listener_;
+  InterpreterPools pools_{options_};
+  ModelManager models_{options_, pools_, metrics_};
+  base::TaskThreads workers_{std::max<std::size_t>(2, options_.pool.interpreters)};
+  base::TaskThreads loader_;
+  Api api_{{options_, metrics_, bodies_, pools_, models_, *workers_.queue(), *loader_.queue()}};
+  Listener listener_{{options_.host, options_.port, options_.networkThreads, connectionLimit(),
+                      options_.maxBodyBytes, bodies_, fromSeconds(options_.idleTimeout)},
+                     api_};
 };
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "server/support/refusal.h"
+#include "server/errors.h"
 
 namespace pyplex::server {
 
@@ -17,10 +17,10 @@ BodyBudget::Share& BodyBudget::Share::operator=(Share&& other) noexcept {
 void BodyBudget::Share::check(std::size_t used, std::size_t bytes) const {
   const std::size_t others = used - bytes_;
   if (others == 0 || others + bytes <= budget_->limit_) return;
-  throw Refusal("the bodies of the requests in flight would pass the limit of " +
-                    std::to_string(budget_->limit_) +
-                    " bytes (--max-total-body-mib). Try again later",
-                Status::Unavailable);
+  throw RequestError("the bodies of the requests in flight would pass the limit of " +
+                         std::to_string(budget_->limit_) +
+                         " bytes (--max-total-body-mib). Try again later",
+                     ErrorKind::Unavailable);
 }
 
 void BodyBudget::Share::checkRoomFor(std::size_t bytes) const {

@@ -10,7 +10,7 @@ namespace pyplex::server {
 /// Any thread may use it. It must outlive its shares.
 class BodyBudget {
  public:
-  /// One request's part, until it is destroyed or assigned to. One thread at a time may use it.
+  /// One request's bytes, until it is destroyed or assigned to. One thread at a time may use it.
   /// A request that is alone always fits, since trying again could not help it.
   class Share {
    public:
@@ -22,10 +22,10 @@ class BodyBudget {
     Share& operator=(Share&& other) noexcept;
     ~Share() { release(); }
 
-    /// Throws Refusal if growTo(bytes) would right now. It takes nothing, so that a client cannot
-    /// shut out others by announcing a body that it does not send.
+    /// Throws RequestError if growTo(bytes) would right now. It takes nothing, so that a client
+    /// cannot shut out others by announcing a body that it does not send.
     void checkRoomFor(std::size_t bytes) const;
-    /// Throws Refusal, and then stays as it was.
+    /// Throws RequestError if the budget has no room, and then stays as it was.
     void growTo(std::size_t bytes);
     void release() noexcept;
 

@@ -10,7 +10,7 @@
 #include <memory>
 #include <new>
 
-#include "server/support/text.h"
+#include "base/text.h"
 
 namespace pyplex::server {
 namespace {
@@ -23,9 +23,9 @@ constexpr int kAnyWrapper = 32;
 
 std::optional<Coding> codingNamed(std::string_view name) {
   for (std::size_t i = 0; i < kNames.size(); ++i) {
-    if (equalsIgnoringCase(name, kNames[i])) return static_cast<Coding>(i);
+    if (base::equalsIgnoringCase(name, kNames[i])) return static_cast<Coding>(i);
   }
-  return equalsIgnoringCase(name, "x-gzip") ? std::optional(Coding::Gzip) : std::nullopt;
+  return base::equalsIgnoringCase(name, "x-gzip") ? std::optional(Coding::Gzip) : std::nullopt;
 }
 
 /// The decompressed body, which stays within its own limit and the budget of all bodies.
@@ -50,7 +50,8 @@ class Output {
 };
 
 [[noreturn]] void refuseDamaged(const char* cause) {
-  throw Refusal(std::string("cannot decompress the body as its Content-Encoding says: ") + cause);
+  throw RequestError(std::string("cannot decompress the body as its Content-Encoding says: ") +
+                     cause);
 }
 
 void inflateInto(Output& output, std::string_view input) {
@@ -59,7 +60,7 @@ void inflateInto(Output& output, std::string_view input) {
   const std::unique_ptr<z_stream, int (*)(z_stream*)> owner(&stream, inflateEnd);
   int status = Z_OK;
   while (status != Z_STREAM_END || !input.empty()) {
-    // Joined gzip files are one gzip file.
+    // Several gzip streams in a row are a valid gzip file.
     if (status == Z_STREAM_END) inflateReset(&stream);
     const auto offered = static_cast<uInt>(std::min<std::size_t>(input.size(), UINT_MAX));
     stream.next_in = reinterpret_cast<const Bytef*>(input.data());
@@ -120,11 +121,13 @@ std::string zstdCompressed(std::string_view input) {
 
 void decompress(Request& request, std::size_t limit) {
   const std::string& name = request.contentEncoding;
-  if (name.empty() || equalsIgnoringCase(name, "identity") || request.body.size() == 0) return;
+  if (name.empty() || base::equalsIgnoringCase(name, "identity") || request.body.size() == 0)
+    return;
   const std::optional<Coding> coding = codingNamed(name);
   if (!coding) {
-    throw Refusal("Content-Encoding must be gzip, deflate or zstd, and is " + inQuotes(name),
-                  Status::UnsupportedMediaType);
+    throw RequestError(
+        "Content-Encoding must be gzip, deflate or zstd, and is " + base::inQuotes(name),
+        ErrorKind::UnknownEncoding);
   }
   Output output(request, limit);
   (coding == Coding::Zstd ? unzstdInto : inflateInto)(output, request.body.view());
@@ -134,10 +137,10 @@ void decompress(Request& request, std::size_t limit) {
 std::optional<Coding> chooseCoding(std::string_view acceptEncoding) {
   std::optional<Coding> best;
   while (!acceptEncoding.empty()) {
-    std::string_view item = takeUntil(acceptEncoding, ',');
-    const std::optional<Coding> coding = codingNamed(trimmed(takeUntil(item, ';')));
-    const bool weighsNothing = !item.empty() && item.find_first_of("123456789") == item.npos;
-    if (coding && !weighsNothing && (!best || coding < best)) best = coding;
+    std::string_view item = base::takeUntil(acceptEncoding, ',');
+    const std::optional<Coding> coding = codingNamed(base::trimmed(base::takeUntil(item, ';')));
+    const bool hasZeroWeight = !item.empty() && item.find_first_of("123456789") == item.npos;
+    if (coding && !hasZeroWeight && (!best || coding < best)) best = coding;
   }
   return best;
 }

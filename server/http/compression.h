@@ -13,8 +13,8 @@ namespace pyplex::server {
 /// though aiohttp offers it on that client's behalf.
 enum class Coding { Gzip, Deflate, Zstd };
 
-/// Undoes the request's Content-Encoding. Throws Refusal, at the latest when `limit` is passed or
-/// the request's share can grow no more.
+/// Undoes the request's Content-Encoding. Throws RequestError if the body is damaged, or as soon
+/// as it passes `limit` or the request's share of the budget.
 void decompress(Request& request, std::size_t limit);
 
 /// The first of our codings that an Accept-Encoding header allows.

@@ -61,12 +61,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
         now > std::max(since_, *drainingSince) + kDrainGrace) {
       return close();
     }
-    if (now < since_ + (phase_ == Phase::Lingering ? kLinger : context_.options.idleTimeout))
-      return;
+    const auto timeout = phase_ == Phase::Lingering ? kLinger : context_.options.idleTimeout;
+    if (now < since_ + timeout) return;
     if (phase_ != Phase::Head && phase_ != Phase::Body) return close();
     ErrorCode ignored;
     socket_.cancel(ignored);
-    refuse(errorResponse(Status::RequestTimeout, "the rest of the request did not arrive in time"));
+    refuse(RequestError("the rest of the request did not arrive in time", ErrorKind::Stalled));
   }
 
  private:
@@ -100,10 +100,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void guarded(Step step) {
     try {
       step();
-    } catch (const Refusal& refusal) {
-      refuse(errorResponse(refusal.status(), refusal.what()));
-    } catch (const std::bad_alloc&) {
-      refuse(errorResponse(Status::Unavailable, "the server is out of memory"));
+    } catch (const RequestError& error) {
+      refuse(error);
+    } catch (const std::bad_alloc& error) {
+      refuse(error);
     }
   }
 
@@ -115,7 +115,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     } else {
       std::memmove(input_.data(), input_.data() + begin_, end_ - begin_);
       end_ -= std::exchange(begin_, 0);
-      // The parser refuses whatever does not fit in the larger size.
+      // kMaxHeaderBytes is always enough, since the parser refuses a longer head.
       if (end_ == input_.size() || phase_ >= Phase::Body) input_.resize(kMaxHeaderBytes);
       room = {input_.data() + end_, input_.size() - end_};
     }
@@ -133,7 +133,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     });
   }
 
-  /// Feeds the parser until it is stuck, or until `reached`.
+  /// Feeds the parser until it needs more input, or until `reached`.
   void feedUntil(bool (RequestParser::*reached)() const noexcept) {
     while (!((*parser_).*reached)()) {
       const std::size_t used = parser_->feed({input_.data() + begin_, end_ - begin_});
@@ -147,7 +147,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       // Some clients follow a body with a line end, which begins no request.
       while (begin_ < end_ && (input_[begin_] == '\r' || input_[begin_] == '\n')) ++begin_;
       if (begin_ == end_) return read();
-      // The whole head has one time limit, and a body has one for each read.
+      // The idle timeout covers the whole head, while for a body it starts again with each read.
       enter(Phase::Head);
     }
     const bool inHead = phase_ == Phase::Head;
@@ -155,7 +155,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       feedUntil(&RequestParser::hasHead);
       if (!parser_->hasHead()) return read();
       omitsBody_ = parser_->request().method == "HEAD";
-      if (auto refusal = context_.handler.screen(parser_->request())) {
+      if (auto refusal = context_.handler.checkHeaders(parser_->request())) {
         return parser_->isDone() ? respond(std::move(*refusal)) : refuse(std::move(*refusal));
       }
       parser_->request().share.checkRoomFor(parser_->missingBytes());
@@ -198,6 +198,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     parser_.reset();
     send(std::move(response), false, &Connection::linger);
   }
+
+  void refuse(const std::exception& error) { refuse(context_.handler.responseTo(error)); }
 
   void send(Response response, bool keepAlive, void (Connection::*next)()) {
     context_.handler.sent(response.status);
@@ -242,8 +244,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::size_t end_ = 0;
   std::optional<RequestParser> parser_;
 
-  /// A Reply holds it, and so does its response on the way here. One that is lost, as when memory
-  /// runs out, must not keep the connection for good.
+  /// Shared with the Reply, and then with its response on the way here. If only this copy is left,
+  /// the reply was lost, as when memory runs out, and the connection must close.
   const std::shared_ptr<char> replyToken_ = std::make_shared<char>();
   bool omitsBody_ = false;
   std::string head_;

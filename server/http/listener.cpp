@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "server/http/connection.h"
-#include "server/support/log.h"
+#include "server/telemetry/log.h"
 
 namespace pyplex::server {
 namespace {
@@ -45,13 +45,7 @@ class NetworkThread {
 
  private:
   void run() {
-    while (!loop_.stopped()) {
-      try {
-        loop_.run();
-      } catch (const std::exception& error) {
-        log(LogLevel::Error, "internal_error", {{"error", error.what()}});
-      }
-    }
+    while (!loop_.stopped()) loggingExceptions([this] { loop_.run(); })();
   }
 
   void sweep() {

@@ -4,7 +4,6 @@
 #include <ctime>
 
 #include "server/http/parser.h"
-#include "server/json/writer.h"
 
 namespace pyplex::server {
 namespace {
@@ -39,17 +38,10 @@ std::string Response::head(bool keepAlive) const {
   return text;
 }
 
-Response errorResponse(Status status, std::string_view message) {
-  Response response{status,
-                    JsonWriter().beginObject().key("error").string(message).endObject().take()};
-  if (status == Status::Unavailable) response.addHeader("Retry-After", "1");
-  return response;
-}
-
-Refusal bodyTooLarge(std::string_view what, std::size_t limit) {
-  return Refusal(std::string(what) + " is larger than the limit of " + std::to_string(limit) +
-                     " bytes (--max-body-mib)",
-                 Status::ContentTooLarge);
+RequestError bodyTooLarge(std::string_view what, std::size_t limit) {
+  return RequestError(std::string(what) + " is larger than the limit of " + std::to_string(limit) +
+                          " bytes (--max-body-mib)",
+                      ErrorKind::BodyTooLarge);
 }
 
 }  // namespace pyplex::server

@@ -7,11 +7,29 @@
 #include <string>
 #include <string_view>
 
+#include "server/errors.h"
 #include "server/http/body_budget.h"
-#include "server/support/buffer.h"
-#include "server/support/refusal.h"
+#include "server/http/buffer.h"
 
 namespace pyplex::server {
+
+/// The statuses that the server sends.
+enum class Status {
+  Ok = 200,
+  BadRequest = 400,
+  Unauthorized = 401,
+  Forbidden = 403,
+  NotFound = 404,
+  MethodNotAllowed = 405,
+  RequestTimeout = 408,
+  ContentTooLarge = 413,
+  UnsupportedMediaType = 415,
+  ExpectationFailed = 417,
+  HeadersTooLarge = 431,
+  InternalError = 500,
+  Unavailable = 503,
+  GatewayTimeout = 504,
+};
 
 /// A request, with only the headers that the server acts on.
 struct Request {
@@ -23,7 +41,8 @@ struct Request {
   /// Inference-Header-Content-Length: where the JSON ends and the binary tensors begin.
   std::optional<std::size_t> jsonLength;
   Buffer body;
-  /// Covers the body, or what has been made of it if that is larger, until the reply.
+  /// The memory that the request counts against the budget until its reply: the body's size, or
+  /// that of the decompressed body or of the tensors, whichever is largest.
   BodyBudget::Share share;
 };
 
@@ -39,11 +58,8 @@ struct Response {
   std::string head(bool keepAlive) const;
 };
 
-/// {"error": message}. A 503 also says when to try again.
-Response errorResponse(Status status, std::string_view message);
-
-/// The refusal of a body beyond `limit`. `what` is its subject.
-Refusal bodyTooLarge(std::string_view what, std::size_t limit);
+/// The error for a body beyond `limit`, which `what` names.
+RequestError bodyTooLarge(std::string_view what, std::size_t limit);
 
 /// Sends the response. Call it once, on any thread. Dropping it uncalled closes the connection.
 using Reply = std::function<void(Response)>;
@@ -52,9 +68,11 @@ using Reply = std::function<void(Response)>;
 class Handler {
  public:
   /// Sees a request before its body is read, and may answer it there and then.
-  virtual std::optional<Response> screen(const Request& request) = 0;
+  virtual std::optional<Response> checkHeaders(const Request& request) = 0;
   virtual void handle(Request request, Reply reply) = 0;
-  /// Told of every response, also those to requests that were not HTTP.
+  /// The answer to a request that could not be received.
+  virtual Response responseTo(const std::exception& error) = 0;
+  /// Told of every response that is sent, whoever made it.
   virtual void sent(Status status) noexcept = 0;
 
  protected:

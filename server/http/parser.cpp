@@ -7,7 +7,7 @@
 #include <charconv>
 #include <cstdint>
 
-#include "server/support/text.h"
+#include "base/text.h"
 
 namespace pyplex::server {
 
@@ -24,10 +24,10 @@ void addToList(std::string& list, std::string_view item) {
   list.append(list.empty() ? "" : ",").append(item);
 }
 
-Refusal headersTooLarge() {
-  return Refusal("the request's headers, or a chunk's, are larger than the limit of " +
-                     std::to_string(kMaxHeaderBytes) + " bytes",
-                 Status::HeadersTooLarge);
+RequestError headersTooLarge() {
+  return RequestError("the request's headers, or a chunk's, are larger than the limit of " +
+                          std::to_string(kMaxHeaderBytes) + " bytes",
+                      ErrorKind::HeadersTooLarge);
 }
 
 }  // namespace
@@ -50,10 +50,11 @@ class RequestParser::State final : public http::basic_parser<true> {
   bool expectsContinue = false;
 
   void finishHead() {
-    // Any other coding would leave it open where the body ends.
+    // With any other coding, we could not tell where the body ends.
     if (!transferCodings_.empty() &&
-        !(chunked() && equalsIgnoringCase(transferCodings_, "chunked"))) {
-      throw Refusal("the only Transfer-Encoding is chunked, not " + inQuotes(transferCodings_));
+        !(chunked() && base::equalsIgnoringCase(transferCodings_, "chunked"))) {
+      throw RequestError("the only Transfer-Encoding is chunked, not " +
+                         base::inQuotes(transferCodings_));
     }
     bodyLength = content_length().value_or(0);
     if (bodyLength > maxBodyBytes) throw bodyTooLarge("the body", maxBodyBytes);
@@ -79,20 +80,22 @@ class RequestParser::State final : public http::basic_parser<true> {
     } else if (field == http::field::transfer_encoding) {
       addToList(transferCodings_, value);
     } else if (field == http::field::expect && !isHttp10_) {
-      expectsContinue = equalsIgnoringCase(value, "100-continue");
+      expectsContinue = base::equalsIgnoringCase(value, "100-continue");
       if (!expectsContinue) {
-        throw Refusal("cannot meet Expect: " + inQuotes(value), Status::ExpectationFailed);
+        throw RequestError("cannot meet Expect: " + base::inQuotes(value),
+                           ErrorKind::UnknownExpectation);
       }
-    } else if (equalsIgnoringCase(view(name), "Inference-Header-Content-Length")) {
+    } else if (base::equalsIgnoringCase(view(name), "Inference-Header-Content-Length")) {
       const auto [end, error] =
           std::from_chars(text.begin(), text.end(), request.jsonLength.emplace());
       if (error != std::errc() || end != text.end()) {
-        throw Refusal("Inference-Header-Content-Length must be a count, not " + inQuotes(value));
+        throw RequestError("Inference-Header-Content-Length must be a count, not " +
+                           base::inQuotes(value));
       }
     }
   }
 
-  // Only a newer Boost has this function to override, and sends trailers here instead.
+  // A newer Boost sends trailers here. An older one lacks the function, so it has no `override`.
 #ifdef __clang__
 #pragma clang diagnostic ignored "-Winconsistent-missing-override"
 #endif
@@ -139,7 +142,7 @@ std::size_t RequestParser::feed(std::string_view bytes) {
     // Some clients follow a body with a line end.
     used = std::min(bytes.find_first_not_of("\r\n"), bytes.size());
   } else if (!state.got_some() && bytes[0] == '\x16') {
-    throw Refusal("this port speaks plain HTTP, not TLS");
+    throw RequestError("this port speaks plain HTTP, not TLS");
   } else {
     used = state.put(boost::asio::const_buffer(bytes.data(), bytes.size()), error);
   }
@@ -149,7 +152,8 @@ std::size_t RequestParser::feed(std::string_view bytes) {
       (needsMore && bytes.size() - used >= kMaxHeaderBytes)) {
     throw headersTooLarge();
   }
-  if (error && !needsMore) throw Refusal("the request is not valid HTTP/1.1: " + error.message());
+  if (error && !needsMore)
+    throw RequestError("the request is not valid HTTP/1.1: " + error.message());
   if (inHead && hasHead()) state.finishHead();
   return used;
 }

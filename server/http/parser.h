@@ -20,7 +20,7 @@ class RequestParser {
   ~RequestParser();
 
   /// Returns how many of the bytes it used: offer the rest again, with more. One call reads the
-  /// head or the body, never both. Throws Refusal.
+  /// head or the body, never both. Throws RequestError.
   std::size_t feed(std::string_view bytes);
 
   bool hasHead() const noexcept;

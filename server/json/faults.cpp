@@ -8,7 +8,7 @@
 namespace pyplex::server {
 namespace {
 
-constexpr std::size_t kLongestDescribed = std::size_t{4} << 20;
+constexpr std::size_t kMaxDescribedBytes = std::size_t{4} << 20;
 
 /// The length of the string, the bare word or the single other byte that `text` starts with.
 std::size_t tokenLength(std::string_view text) {
@@ -106,7 +106,7 @@ std::optional<std::string> describeFault(std::string_view text) {
       text.substr(0, 2).find('\0') != std::string_view::npos) {
     return "it is UTF-16 or binary. Save it as UTF-8";
   }
-  if (text.size() > kLongestDescribed) return std::nullopt;
+  if (text.size() > kMaxDescribedBytes) return std::nullopt;
   FaultFinder finder;
   nlohmann::json::sax_parse(text.data(), text.data() + text.size(), &finder);
   return finder.fault;

@@ -6,9 +6,9 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/text.h"
+#include "server/errors.h"
 #include "server/json/faults.h"
-#include "server/support/refusal.h"
-#include "server/support/text.h"
 
 namespace pyplex::server {
 
@@ -35,8 +35,8 @@ struct JsonAccess {
 
 namespace {
 
-constexpr std::size_t kLargestSpareParser = std::size_t{1} << 20;
-constexpr std::size_t kMostMembers = 4096;
+constexpr std::size_t kMaxSpareParserBytes = std::size_t{1} << 20;
+constexpr std::size_t kMaxMembers = 4096;
 
 Element elementOf(const Json& json) noexcept { return JsonAccess::unwrap<Element>(json); }
 Cursor cursorOf(const Json::Iterator& at) noexcept { return JsonAccess::unwrap<Cursor>(at); }
@@ -86,9 +86,9 @@ std::string_view Json::toString(std::string_view what) const {
   refuse(what, "a string");
 }
 
-std::int64_t Json::toInt(std::string_view what, std::int64_t least) const {
-  if (const auto value = asInt(); value && *value >= least) return *value;
-  refuse(what, "a whole number from " + std::to_string(least) + " up");
+std::int64_t Json::toInt(std::string_view what, std::int64_t min) const {
+  if (const auto value = asInt(); value && *value >= min) return *value;
+  refuse(what, "a whole number from " + std::to_string(min) + " up");
 }
 
 Json Json::toArray(std::string_view what) const {
@@ -99,14 +99,15 @@ Json Json::toArray(std::string_view what) const {
 Json::Members Json::toMembers(std::string_view what) const {
   const auto object = get<simdjson::dom::object>(*this);
   if (!object) refuse(what, "an object");
-  if (object->size() > kMostMembers) {
-    throw Refusal(std::string(what) + " has more than " + std::to_string(kMostMembers) + " keys");
+  if (object->size() > kMaxMembers) {
+    throw RequestError(std::string(what) + " has more than " + std::to_string(kMaxMembers) +
+                       " keys");
   }
   Members members;
   members.reserve(object->size());
   for (const auto [key, value] : *object) {
     if (findMember(members, key)) {
-      throw Refusal(std::string(what) + " has the key " + inQuotes(key) + " twice");
+      throw RequestError(std::string(what) + " has the key " + base::inQuotes(key) + " twice");
     }
     if (!value.is_null()) members.emplace_back(key, JsonAccess::wrap<Json>(value));
   }
@@ -116,9 +117,9 @@ Json::Members Json::toMembers(std::string_view what) const {
 void Json::refuse(std::string_view what, std::string_view expected) const {
   const std::string actual = isArray()    ? "an array"
                              : isObject() ? "an object"
-                             : asString() ? "the string " + inQuotes(*asString())
+                             : asString() ? "the string " + base::inQuotes(*asString())
                                           : simdjson::minify(elementOf(*this));
-  throw Refusal(std::string(what).append(" must be ").append(expected) + ", and is " + actual);
+  throw RequestError(std::string(what).append(" must be ").append(expected) + ", and is " + actual);
 }
 
 Json::Iterator Json::begin() const noexcept {
@@ -148,7 +149,7 @@ std::optional<Json> findMember(const Json::Members& members, std::string_view ke
 
 Json requireMember(const Json::Members& members, std::string_view key, std::string_view owner) {
   if (const auto value = findMember(members, key)) return *value;
-  throw Refusal(std::string(owner).append(" has no \"").append(key).append("\""));
+  throw RequestError(std::string(owner).append(" has no \"").append(key).append("\""));
 }
 
 struct JsonDocument::State {
@@ -170,26 +171,27 @@ std::unique_ptr<JsonDocument::State>& JsonDocument::spare() {
 
 JsonDocument::JsonDocument(std::string_view text, std::string_view what)
     : state_(spare() ? std::move(spare()) : std::make_unique<State>()) {
-  text = withoutByteOrderMark(text);
-  if (trimmed(text).empty()) throw Refusal(std::string(what) + " is empty, and must be JSON");
+  text = base::withoutByteOrderMark(text);
+  if (base::trimmed(text).empty())
+    throw RequestError(std::string(what) + " is empty, and must be JSON");
   simdjson::error_code error = state_->parse(text);
   if (error != simdjson::SUCCESS && error != simdjson::DEPTH_ERROR) {
     const std::string respelled = respellNumbers(text);
     if (respelled.size() != text.size()) error = state_->parse(respelled);
     if (error == simdjson::MEMALLOC) throw std::bad_alloc();
     if (error != simdjson::SUCCESS && error != simdjson::DEPTH_ERROR) {
-      throw Refusal(std::string(what) + " is not valid JSON: " +
-                    describeFault(respelled).value_or(simdjson::error_message(error)));
+      throw RequestError(std::string(what) + " is not valid JSON: " +
+                         describeFault(respelled).value_or(simdjson::error_message(error)));
     }
   }
   if (error == simdjson::DEPTH_ERROR) {
-    throw Refusal(std::string(what) + " is nested " + std::to_string(kMaxJsonDepth) +
-                  " or more levels deep");
+    throw RequestError(std::string(what) + " is nested " + std::to_string(kMaxJsonDepth) +
+                       " or more levels deep");
   }
 }
 
 JsonDocument::~JsonDocument() {
-  if (state_->parser.capacity() <= kLargestSpareParser) spare() = std::move(state_);
+  if (state_->parser.capacity() <= kMaxSpareParserBytes) spare() = std::move(state_);
 }
 
 Json JsonDocument::root() const noexcept { return JsonAccess::wrap<Json>(state_->root); }

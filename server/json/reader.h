@@ -15,7 +15,7 @@ namespace pyplex::server {
 constexpr std::size_t kMaxJsonDepth = 64;
 
 /// A value inside a JsonDocument, which must outlive it. Each `what` names the value in the
-/// Refusal that is thrown if it is of another kind.
+/// RequestError that is thrown if it is of another kind.
 class Json {
  public:
   class Iterator;
@@ -34,11 +34,11 @@ class Json {
 
   bool toBool(std::string_view what) const;
   std::string_view toString(std::string_view what) const;
-  /// A whole number that is `least` or more.
-  std::int64_t toInt(std::string_view what, std::int64_t least) const;
-  /// An object's members, less those that are null. It refuses a key that comes twice.
+  /// A whole number that is `min` or more.
+  std::int64_t toInt(std::string_view what, std::int64_t min) const;
+  /// An object's members, without the null ones. It refuses a key that comes twice.
   Members toMembers(std::string_view what) const;
-  /// This value, to loop over.
+  /// Checks that this value is an array, and returns it to loop over.
   Json toArray(std::string_view what) const;
   /// Throws "<what> must be <expected>, and is <this value>".
   [[noreturn]] void refuse(std::string_view what, std::string_view expected) const;
@@ -69,14 +69,14 @@ class Json::Iterator {
 };
 
 std::optional<Json> findMember(const Json::Members& members, std::string_view key);
-/// Throws the Refusal "<owner> has no <key>".
+/// Throws the RequestError "<owner> has no <key>".
 Json requireMember(const Json::Members& members, std::string_view key, std::string_view owner);
 
 /// Parsed JSON. Beyond the standard it accepts a byte order mark, and Python's NaN and Infinity,
 /// which it reads as strings.
 class JsonDocument {
  public:
-  /// Throws a Refusal that starts with `what` and says where the text goes wrong.
+  /// Throws a RequestError that starts with `what` and says where the text goes wrong.
   JsonDocument(std::string_view text, std::string_view what);
   ~JsonDocument();
 

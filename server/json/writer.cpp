@@ -6,12 +6,12 @@
 #include <cmath>
 #include <type_traits>
 
-#include "server/support/text.h"
+#include "base/text.h"
 
 namespace pyplex::server {
 namespace {
 
-/// The code point to write as an escape in place of `character`, or -1 if it can stand.
+/// The code point to write as an escape in place of `character`, or -1 if it needs none.
 int codeToEscape(std::string_view character) {
   const int last = static_cast<unsigned char>(character.back());
   if (character.size() == 1) return last < 0x20 || last == 0x7F ? last : -1;
@@ -59,7 +59,7 @@ JsonWriter& JsonWriter::string(std::string_view text) {
       text.remove_prefix(1);
       continue;
     }
-    const std::size_t length = utf8Length(text);
+    const std::size_t length = base::utf8Length(text);
     const int code = length == 0 ? 0xFFFD : codeToEscape(text.substr(0, length));
     if (code < 0) {
       text_.append(text.substr(0, length));
@@ -83,7 +83,7 @@ JsonWriter& JsonWriter::format(T value) {
   char digits[40];
   char* end = fmt::format_to(digits, FMT_COMPILE("{}"), value);
   if constexpr (std::is_floating_point_v<T>) {
-    // Else a client would read an integer, and lose the sign of -0.0.
+    // Without a fraction, a client would read an integer, and lose the sign of -0.0.
     if (std::none_of(digits, end, [](char c) { return c == '.' || c == 'e'; })) {
       end = std::copy_n(".0", 2, end);
     }

@@ -22,7 +22,7 @@ class JsonWriter {
   JsonWriter& number(std::int64_t value);
   JsonWriter& number(std::uint64_t value);
   /// The fewest digits that read back the same. JSON has no number for "NaN", "Infinity" and
-  /// "-Infinity", so those are strings.
+  /// "-Infinity", so they are strings.
   JsonWriter& number(float value);
   JsonWriter& number(double value);
   JsonWriter& numbers(const std::vector<std::int64_t>& values);

@@ -33,7 +33,7 @@ get_target_property(sources pyplex_protocol SOURCES)
 get_target_property(libraries pyplex_protocol LINK_LIBRARIES)
 list(TRANSFORM sources PREPEND server/)
 list(REMOVE_ITEM libraries pyplex::pyplex)
-parts(fuzzed_protocol ${sources} server/models/config.cpp)
+parts(fuzzed_protocol ${sources})
 target_link_libraries(fuzzed_protocol PUBLIC fuzzed_values PRIVATE ${libraries})
 
 # The loader's library exports none of its parts.

@@ -1,7 +1,7 @@
 // The configuration file beside a served model.
-#include "server/models/config.h"
+#include "server/repository/config.h"
 
-#include "server/support/refusal.h"
+#include "server/errors.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace pyplex::fuzz {
@@ -19,7 +19,7 @@ void testInput(std::string_view input) try {
       if (!config.inputs.empty()) config.inputs.front().mismatch(tensor);
     }
   }
-} catch (const server::Refusal&) {
+} catch (const server::RequestError&) {
 }
 
 }  // namespace pyplex::fuzz

@@ -1,14 +1,16 @@
 // Inference requests: HTTP, compression, JSON and binary tensors. Each input is read both as all
 // that a connection receives and as a bare body, which a change in its length does not spoil.
-#include "server/protocol/request.h"
+#include "server/kserve/request.h"
 
 #include <algorithm>
 #include <cstring>
 
 #include "server/http/compression.h"
 #include "server/http/parser.h"
-#include "server/protocol/response.h"
-#include "server/protocol/route.h"
+#include "server/json/reader.h"
+#include "server/kserve/response.h"
+#include "server/kserve/route.h"
+#include "server/kserve/status.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace pyplex::fuzz {
@@ -18,14 +20,14 @@ using namespace server;
 
 constexpr std::size_t kMaxBodyBytes = 1 << 18;
 
-/// Runs `step`, and checks the answer to a Refusal from it.
+/// Runs `step`, and checks the answer to a RequestError from it.
 template <typename Step>
 void unlessRefused(Step step) {
   std::optional<Response> response;
   try {
     step();
-  } catch (const Refusal& refusal) {
-    response = errorResponse(refusal.status(), refusal.what());
+  } catch (const RequestError& error) {
+    response = errorResponse(describeFailure(error));
   }
   if (!response) return;
   require(response->status < Status::InternalError, "a bad request is the client's fault");
@@ -43,8 +45,8 @@ std::vector<NamedTensor> readBack(Response response) {
   body.append(response.body);
   try {
     return parseInferenceRequest(body, jsonLength).inputs;
-  } catch (const Refusal& refusal) {
-    throw std::logic_error(std::string("a response cannot be read back: ") + refusal.what());
+  } catch (const RequestError& error) {
+    throw std::logic_error(std::string("a response cannot be read back: ") + error.what());
   }
 }
 

@@ -4,10 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <future>
-
 #include "server/http/listener.h"
-#include "server/models/batcher.h"
 #include "tests/support/support.h"
 
 namespace pyplex::server {
@@ -17,8 +14,9 @@ using namespace std::chrono_literals;
 
 class LosingHandler final : public Handler {
  public:
-  std::optional<Response> screen(const Request&) override { return std::nullopt; }
+  std::optional<Response> checkHeaders(const Request&) override { return std::nullopt; }
   void handle(Request, Reply) override {}
+  Response responseTo(const std::exception&) override { return {}; }
   void sent(Status) noexcept override {}
 };
 
@@ -40,31 +38,6 @@ TEST(OutOfMemory, ALostReplyClosesItsConnection) {
   EXPECT_TRUE(testing::eventually([&] { return recv(client, &byte, 1, MSG_DONTWAIT) == 0; }));
   EXPECT_TRUE(testing::eventually([&] { return listener.connections() == 0; }));
   close(client);
-}
-
-TEST(OutOfMemory, TheBatcherGoesOn) {
-  Batcher::Target target;
-  target.run = [](Call, Clock::time_point, const Done& done) {
-    done({{"y", DType::Float32, {1}, Tensor::zeros({1})}}, nullptr);
-  };
-  target.observe = [batches = 0](std::size_t) mutable {
-    if (++batches == 1) throw std::bad_alloc();
-  };
-  target.concurrency = 1;
-  Batcher batcher({.maxSize = 2, .maxWait = 0}, target);
-  const auto failureOfCall = [&](bool answerThrows) {
-    const auto failure = std::make_shared<std::promise<bool>>();
-    batcher.submit({{Tensor::zeros({1})}, {}}, Clock::now() + 1h,
-                   [=](const Outputs&, const std::exception_ptr& error) {
-                     failure->set_value(error != nullptr);
-                     if (answerThrows) throw std::bad_alloc();
-                   });
-    return failure->get_future().get();
-  };
-  EXPECT_FALSE(failureOfCall(false));  // The first runs alone, on this thread.
-  EXPECT_TRUE(failureOfCall(true));
-  EXPECT_FALSE(failureOfCall(true));
-  EXPECT_FALSE(failureOfCall(false));
 }
 
 }  // namespace

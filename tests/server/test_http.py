@@ -129,7 +129,7 @@ def test_a_request_that_comes_a_byte_at_a_time(server):
         (head(*["A: b"] * 20000), 431, "65536 bytes"),
         (head(start="POST /predict HTTP/1.1"), 404, "/v2/models/NAME/infer"),
         (head(start=f"GET {URL} HTTP/1.1"), 405, "takes POST"),
-        (head(start="POST /v2/models/%ff%0a/infer HTTP/1.1"), 404, "no model '\ufffd\n'"),
+        (head(start="POST /v2/models/%ff%0a/infer HTTP/1.1"), 404, "no model '\ufffd?'"),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else None,
 )

@@ -51,6 +51,26 @@ def test_a_replacement_that_hangs_fails_liveness(files, tmp_path, fifo):
 
 
 def test_a_replacement_that_fails_is_tried_again_and_needs_no_file(files, tmp_path, fifo):
+    models, broken = tmp_path / "models", tmp_path / "broken"
+    # While that file exists, a new interpreter cannot import torch.
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import os, sys\nif os.path.exists({str(broken)!r}):\n    sys.modules['torch'] = None\n"
+    )
+    place(files / "double.pt", models / "double.pt")
+    place(files / "methods.pt", models / "block.pt", method="block", request_timeout=1)
+    options = ["--model-repository", models, "-n", 1, "--replace-after", 0.1]
+    options += ["--max-replacements", 1000]
+    with Server(*options, environment={"PYTHONPATH": str(tmp_path)}) as server:
+        shutil.rmtree(models)
+        broken.touch()
+        server.infer("block", text("fifo", fifo)).error(504)
+        assert "ModuleNotFoundError" in server.wait_for("replacement_failed")["error"]
+        broken.unlink()
+        server.wait_for("interpreter_replaced")
+        assert server.infer("double", tensor("x", [1])).outputs() == {"output_0": [2]}
+
+
+def test_a_model_that_cannot_load_again_does_not_fail_a_replacement(files, tmp_path, fifo):
     models, gates = tmp_path / "models", tmp_path / "gates"
     gates.mkdir()
     Gate(gates / "loading").open()
@@ -61,9 +81,12 @@ def test_a_replacement_that_fails_is_tried_again_and_needs_no_file(files, tmp_pa
         shutil.rmtree(models)
         gates.rename(tmp_path / "elsewhere")
         server.infer("block", text("fifo", fifo)).error(504)
-        assert "FileNotFoundError" in server.wait_for("replacement_failed")["error"]
-        (tmp_path / "elsewhere").rename(gates)
         server.wait_for("interpreter_replaced")
+        assert not server.events("replacement_failed")
+        assert any("FileNotFoundError" in event["message"] for event in server.events("python_log"))
+        assert server.infer("block", text("fifo", "")).outputs() == {"output_0": ["free"]}
+        assert "FileNotFoundError" in server.infer("slow", tensor("x", [1])).error(500)
+        (tmp_path / "elsewhere").rename(gates)
         assert server.infer("slow", tensor("x", [1])).outputs() == {"output_0": [5]}
 
 

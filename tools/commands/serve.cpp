@@ -5,9 +5,9 @@
 #include <cstdlib>
 
 #include "base/text.h"
-#include "server/models/layout.h"
+#include "server/repository/files.h"
 #include "server/server.h"
-#include "server/support/log.h"
+#include "server/telemetry/log.h"
 #include "tools/cli/options.h"
 #include "tools/commands/commands.h"
 #include "tools/support/files.h"

@@ -1,0 +1,66 @@
+// What each of the protocol's endpoints does.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "base/task_queue.h"
+#include "server/http/message.h"
+#include "server/json/reader.h"
+#include "server/kserve/route.h"
+#include "server/repository/model_manager.h"
+
+namespace pyplex::server {
+
+/// Any thread may call it. It must outlive the tasks that it posts.
+class Api final : public Handler {
+ public:
+  struct Services {
+    const ServerOptions& options;
+    Metrics& metrics;
+    const BodyBudget& bodies;
+    InterpreterPools& pools;
+    ModelManager& models;
+    /// For work that would hold up a network thread.
+    base::TaskQueue& workers;
+    /// Served by the one thread that loads and unloads models.
+    base::TaskQueue& loader;
+  };
+
+  explicit Api(Services services) : services_(services) {}
+
+  /// From now on the server says that it is not ready, though it still serves.
+  void announceStop() noexcept { isStopping_ = true; }
+
+  std::optional<Response> checkHeaders(const Request& request) override;
+  void handle(Request request, Reply reply) override;
+  Response responseTo(const std::exception& error) override;
+  void sent(Status status) noexcept override;
+
+ private:
+  /// An endpoint that may block. It is given the members of the request's JSON object.
+  using SlowEndpoint = Response (Api::*)(const Route&, const Json::Members&) const;
+
+  bool isAuthorized(const Request& request) const;
+  /// Throws RequestError if too many loads and unloads are waiting.
+  void runOnLoader(SlowEndpoint endpoint, const Route& route, Request request, const Reply& reply);
+  /// A task for another thread, which parses the body, runs the endpoint and replies.
+  std::function<void()> taskFor(SlowEndpoint endpoint, const Route& route, Request request,
+                                const Reply& reply);
+
+  Response live() const;
+  Response ready() const;
+  Response modelReady(const Route& route) const;
+  Response metrics() const;
+  Response index(const Route& route, const Json::Members& members) const;
+  Response load(const Route& route, const Json::Members& members) const;
+  Response unload(const Route& route, const Json::Members& members) const;
+
+  const Services services_;
+  std::atomic<bool> isStopping_{false};
+  /// Each load or unload that is waiting or running holds a copy, so use_count() counts them.
+  const std::shared_ptr<char> loadTicket_ = std::make_shared<char>();
+};
+
+}  // namespace pyplex::server

@@ -1,0 +1,46 @@
+#include "server/kserve/request.h"
+
+#include "server/errors.h"
+#include "server/inference/inputs.h"
+
+namespace pyplex::server {
+namespace {
+
+ResponseFormat readFormat(const Json::Members& members) {
+  ResponseFormat format;
+  if (const auto id = findMember(members, "id")) {
+    format.id = id->asInt() ? std::to_string(*id->asInt()) : std::string(id->toString("\"id\""));
+  }
+  if (const auto binary = findMember(readParameters(members), "binary_data_output")) {
+    format.binary = binary->toBool("binary_data_output");
+  }
+  const auto outputs = findMember(members, "outputs");
+  if (!outputs) return format;
+  for (const Json item : outputs->toArray("\"outputs\"")) {
+    const Json::Members output = item.toMembers("each of \"outputs\"");
+    std::string name(requireMember(output, "name", "an output").toString("\"name\""));
+    checkCanAdd(format.outputs, name, "output");
+    const auto binary = findMember(readParameters(output), "binary_data");
+    format.outputs.push_back(
+        {std::move(name), binary ? binary->toBool("binary_data") : format.binary});
+  }
+  return format;
+}
+
+}  // namespace
+
+InferenceRequest parseInferenceRequest(const Buffer& body, std::optional<std::size_t> jsonLength) {
+  if (jsonLength > body.size()) {
+    throw RequestError("Inference-Header-Content-Length is " + std::to_string(*jsonLength) +
+                       ", but the body has only " + std::to_string(body.size()) + " bytes");
+  }
+  const JsonDocument document(body.view().substr(0, jsonLength.value_or(body.size())),
+                              "the request");
+  const Json::Members members = document.root().toMembers("the request");
+  std::optional<BinaryData> binary;
+  if (jsonLength) binary = {std::span(body.data(), body.size()).subspan(*jsonLength), body.owner()};
+  return {readInputs(requireMember(members, "inputs", "the request"), std::move(binary)),
+          readFormat(members)};
+}
+
+}  // namespace pyplex::server

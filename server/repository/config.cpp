@@ -1,0 +1,156 @@
+#include "server/repository/config.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "server/errors.h"
+#include "server/inference/inputs.h"
+#include "server/json/reader.h"
+
+namespace pyplex::server {
+namespace {
+
+/// An object's members. It refuses an unknown key, since a misspelt setting would do nothing.
+Json::Members settingsOf(Json object, const std::string& what,
+                         const std::vector<std::string>& known) {
+  Json::Members members = object.toMembers(what);
+  for (const auto& [key, value] : members) {
+    if (std::find(known.begin(), known.end(), key) != known.end()) continue;
+    throw RequestError(what + " has the unknown key " + base::inQuotes(key) +
+                       ". Its keys: " + base::listed(known));
+  }
+  return members;
+}
+
+double readSeconds(Json value, std::string_view key) {
+  if (const auto seconds = value.asDouble(); seconds > 0.0) return *seconds;
+  value.refuse(key, "a number of seconds above 0");
+}
+
+std::vector<TensorSpec> readSignature(Json array, const std::string& key) {
+  std::vector<TensorSpec> specs;
+  for (const Json item : array.toArray(key)) {
+    if (specs.size() == kMaxTensors) {
+      throw RequestError(key + " has more than " + std::to_string(kMaxTensors) + " entries");
+    }
+    const std::string what = key + "[" + std::to_string(specs.size()) + "]";
+    const Json::Members members = settingsOf(item, what, {"name", "datatype", "shape", "optional"});
+    TensorSpec spec{std::string(requireMember(members, "name", what).toString(what + ".name"))};
+    const std::string datatype = what + ".datatype";
+    spec.datatype =
+        datatypeNamed(requireMember(members, "datatype", what).toString(datatype), datatype);
+    spec.shape = readShape(requireMember(members, "shape", what), what + ".shape", -1);
+    if (const auto optional = findMember(members, "optional")) {
+      spec.isOptional = optional->toBool(what + ".optional");
+    }
+    if (findNamed(specs, spec.name) != nullptr) {
+      throw RequestError(key + " names " + base::inQuotes(spec.name) + " twice");
+    }
+    specs.push_back(std::move(spec));
+  }
+  return specs;
+}
+
+BatchingConfig readBatching(Json object) {
+  const Json::Members members = settingsOf(object, "batching", {"max_batch_size", "max_wait_ms"});
+  BatchingConfig batching;
+  batching.maxSize =
+      requireMember(members, "max_batch_size", "batching").toInt("max_batch_size", 1);
+  if (const auto wait = findMember(members, "max_wait_ms")) {
+    if (!(wait->asDouble() >= 0.0)) wait->refuse("max_wait_ms", "a number from 0 up");
+    batching.maxWait = *wait->asDouble() / 1000;
+  }
+  return batching;
+}
+
+class WarmUpReader {
+ public:
+  WarmUpReader(ModelConfig& config, std::size_t maxBytes) : config_(config), maxBytes_(maxBytes) {}
+
+  void read(Json value) {
+    if (const auto wanted = value.asBool()) {
+      if (*wanted) config_.warmUps.push_back(zeros());
+    } else if (value.isObject()) {
+      const Json inputs = requireMember(value.toMembers("warmup"), "inputs", "warmup");
+      config_.warmUps.push_back(readInputs(inputs));
+    } else if (value.isArray()) {
+      for (const Json item : value) read(item);
+    } else {
+      value.refuse("warmup", "true, a request or an array of requests");
+    }
+  }
+
+ private:
+  std::vector<NamedTensor> zeros() {
+    if (config_.inputs.empty()) {
+      throw RequestError(
+          "\"warmup\": true needs \"inputs\" for its shapes. Or make warmup a request");
+    }
+    std::vector<NamedTensor> inputs;
+    for (const TensorSpec& spec : config_.inputs) {
+      NamedTensor input{spec.name, spec.datatype, spec.shape};
+      std::replace(input.shape.begin(), input.shape.end(), -1, 1);
+      const std::size_t count = countElements(input, "input " + base::inQuotes(input.name));
+      reserve(input, count);
+      if (input.datatype) {
+        input.tensor = Tensor::zeros(input.shape, *input.datatype);
+      } else {
+        input.strings.resize(count);
+      }
+      inputs.push_back(std::move(input));
+    }
+    return inputs;
+  }
+
+  /// Limits the tensors of zeros for warming up. Allocating too many would succeed, and writing
+  /// them would then get the process killed.
+  void reserve(const NamedTensor& input, std::size_t count) {
+    bytes_ += sizeof input + input.name.size();
+    bytes_ += input.datatype ? count * dtypeSize(*input.datatype)
+                             : (count + listsIn(input.shape)) * kBytesPerObject;
+    if (bytes_ <= maxBytes_) return;
+    throw RequestError("with input " + base::inQuotes(input.name) + " of shape " +
+                       shapeText(input.shape) + ", the zeros for \"warmup\" pass the limit of " +
+                       std::to_string(maxBytes_) + " bytes (--max-body-mib)");
+  }
+
+  ModelConfig& config_;
+  const std::size_t maxBytes_;
+  std::size_t bytes_ = 0;
+};
+
+std::string readPickleName(Json value) {
+  const std::string_view name = value.toString("pickle");
+  const std::size_t slash = name.rfind('/');
+  if (slash != name.npos && slash > 0 && slash + 1 < name.size()) return std::string(name);
+  value.refuse("pickle", "PACKAGE/RESOURCE, such as model/model.pkl");
+}
+
+}  // namespace
+
+ModelConfig parseConfig(std::string_view text, std::size_t maxBodyBytes) {
+  const JsonDocument document(text, "the configuration");
+  const Json::Members members =
+      settingsOf(document.root(), "the configuration",
+                 {"pickle", "method", "eval", "python", "inputs", "outputs", "batching", "warmup",
+                  "request_timeout", "load_timeout", "versions"});
+  ModelConfig config;
+  for (const auto& [key, value] : members) {
+    if (key == "pickle") config.pickle = readPickleName(value);
+    if (key == "method") config.method = value.toString(key);
+    if (key == "eval") config.callsEval = value.toBool(key);
+    if (key == "python") config.python = value.toString(key);
+    if (key == "inputs") config.inputs = readSignature(value, "inputs");
+    if (key == "outputs") config.outputs = readSignature(value, "outputs");
+    if (key == "batching") config.batching = readBatching(value);
+    if (key == "request_timeout") config.requestTimeout = readSeconds(value, key);
+    if (key == "load_timeout") config.loadTimeout = readSeconds(value, key);
+    if (key == "versions") config.versions = value.toInt(key, 1);
+  }
+  if (const auto warmUp = findMember(members, "warmup")) {
+    WarmUpReader(config, maxBodyBytes).read(*warmUp);
+  }
+  return config;
+}
+
+}  // namespace pyplex::server

@@ -1,0 +1,42 @@
+// A model's configuration: the optional JSON file beside it.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/inference/named_tensor.h"
+
+namespace pyplex::server {
+
+struct BatchingConfig {
+  /// In rows: the first dimensions of the requests, added up.
+  std::size_t maxSize = 0;
+  double maxWait = 0.002;
+};
+
+/// Times are in seconds.
+struct ModelConfig {
+  /// "package/resource"
+  std::string pickle;
+  std::string method;
+  bool callsEval = false;
+  std::string python;
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> outputs;
+  std::optional<BatchingConfig> batching;
+  /// The inputs of each warm-up call.
+  std::vector<std::vector<NamedTensor>> warmUps;
+  std::optional<double> requestTimeout;
+  std::optional<double> loadTimeout;
+  /// How many of the highest versions to serve.
+  std::size_t versions = 1;
+};
+
+/// Throws a RequestError that names the setting. Zeros for warming up may take `maxBodyBytes` in
+/// all.
+ModelConfig parseConfig(std::string_view text, std::size_t maxBodyBytes);
+
+}  // namespace pyplex::server

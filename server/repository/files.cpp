@@ -1,0 +1,219 @@
+#include "server/repository/files.h"
+
+#include <pyplex/errors.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+
+#include "base/text.h"
+#include "server/errors.h"
+
+namespace pyplex::server {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kMaxConfigBytes = std::size_t{64} << 20;
+constexpr const char* kFolderConfig = "pyplex.json";
+
+bool isFolder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+/// A broken link counts, so that it is reported.
+bool isPresent(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+/// A virtual environment, or one of conda's.
+bool isEnvironment(const fs::path& path) {
+  return isPresent(path / "pyvenv.cfg") || isPresent(path / "conda-meta");
+}
+
+/// Leaves out hidden entries, such as the partial files of rsync and of editors.
+std::vector<fs::path> entriesOf(const fs::path& folder) {
+  std::error_code error;
+  std::vector<fs::path> entries;
+  for (fs::directory_iterator at(folder, error); !error && at != end(at); at.increment(error)) {
+    if (!at->path().filename().native().starts_with('.')) entries.push_back(at->path());
+  }
+  if (error) throw Error("cannot read the folder " + folder.native() + ": " + error.message());
+  std::sort(entries.begin(), entries.end());
+  return entries;
+}
+
+/// "resnet" for resnet.pt and resnet.pt.zst. Empty if it is not a model's file.
+std::string modelStem(const fs::path& file) {
+  const auto isModel = [](const fs::path& path) {
+    constexpr std::string_view kEndings[] = {".pt", ".pt2", ".pth", ".zip", ".zst"};
+    return std::any_of(std::begin(kEndings), std::end(kEndings), [&](std::string_view ending) {
+      return base::equalsIgnoringCase(path.extension().native(), ending);
+    });
+  };
+  if (!isModel(file)) return {};
+  return isModel(file.stem()) ? file.stem().stem() : file.stem();
+}
+
+/// The one model file in a folder. Empty if there is none.
+fs::path modelFileIn(const fs::path& folder) {
+  std::vector<std::string> files;
+  std::vector<std::string> preferred;
+  for (const fs::path& entry : entriesOf(folder)) {
+    const std::string stem = modelStem(entry);
+    if (!stem.empty()) (stem == "model" ? preferred : files).push_back(entry.filename());
+  }
+  if (!preferred.empty()) files = preferred;
+  if (files.size() > 1) {
+    throw Error(folder.native() + " holds several models: " + base::listed(files) +
+                ". Keep one, or call one model.pt");
+  }
+  return files.empty() ? fs::path() : folder / files[0];
+}
+
+std::map<std::uint64_t, fs::path> versionFoldersIn(const fs::path& folder) {
+  std::map<std::uint64_t, fs::path> versions;
+  for (const fs::path& entry : entriesOf(folder)) {
+    const std::string name = entry.filename();
+    std::uint64_t number = 0;
+    const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
+    if (error != std::errc() || *end != '\0' || !isFolder(entry)) continue;
+    if (!versions.emplace(number, entry).second) {
+      throw Error(folder.native() + " has two folders for version " + std::to_string(number));
+    }
+  }
+  return versions;
+}
+
+/// Text that changes when the file does.
+std::string stampOf(const fs::path& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) return {};
+  std::string stamp;
+  for (const long part : {static_cast<long>(status.st_ino), status.st_size, status.st_ctim.tv_sec,
+                          status.st_ctim.tv_nsec}) {
+    stamp.append(std::to_string(part)).push_back(' ');
+  }
+  return stamp;
+}
+
+/// As stampOf, but for an unzipped model it covers every file inside, hidden ones such as .data
+/// too.
+std::string deepStampOf(const fs::path& model) {
+  if (!isFolder(model)) return stampOf(model);
+  // A sum does not depend on the order of the entries.
+  std::size_t sum = 0;
+  std::error_code error;
+  for (fs::recursive_directory_iterator at(model, fs::directory_options::skip_permission_denied,
+                                           error);
+       !error && at != end(at); at.increment(error)) {
+    if (isEnvironment(at->path())) {
+      at.disable_recursion_pending();
+    } else {
+      sum += std::hash<std::string>()(stampOf(at->path()) + at->path().native());
+    }
+  }
+  return stampOf(model) + std::to_string(sum) + ' ';
+}
+
+void checkInside(const fs::path& path, const std::string& boundary) {
+  if (boundary.empty() || path.empty()) return;
+  const fs::path within = fs::weakly_canonical(path).lexically_relative(fs::canonical(boundary));
+  if (within.empty() || *within.begin() == "..") {
+    throw Error(path.native() + " is a link that leads out of the model repository");
+  }
+}
+
+VersionFiles filesOf(std::uint64_t version, const fs::path& place, const ModelSource& source) {
+  checkInside(place, source.boundary);
+  fs::path model = isFolder(place) ? modelFileIn(place) : fs::path();
+  // A folder with no model's file in it may be an unzipped one.
+  if (model.empty()) model = place;
+  fs::path config;
+  for (const fs::path& candidate : {fs::path(model.native() + ".json"), place / kFolderConfig,
+                                    fs::path(source.paths[0]) / kFolderConfig}) {
+    if (config.empty() && isPresent(candidate)) config = candidate;
+  }
+  checkInside(model, source.boundary);
+  checkInside(config, source.boundary);
+  return {std::to_string(version), model, config, deepStampOf(model) + stampOf(config)};
+}
+
+std::string readText(const std::string& path) {
+  // Opening a pipe would wait for a writer, and hold up every later load.
+  if (std::error_code ignored; fs::is_other(path, ignored) || isFolder(path)) {
+    throw Error(path + " is not a regular file");
+  }
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
+  std::string text;
+  char block[16384];
+  while (file && !std::feof(file.get()) && !std::ferror(file.get())) {
+    text.append(block, std::fread(block, 1, sizeof block, file.get()));
+    if (text.size() > kMaxConfigBytes) throw Error(path + " is over 64 MiB, too large to be read");
+  }
+  if (file && !std::ferror(file.get())) return text;
+  throw Error("cannot read " + path + ": " + std::generic_category().message(errno));
+}
+
+}  // namespace
+
+bool isModelName(std::string_view name) {
+  return !name.empty() && name[0] != '.' && base::isUtf8(name) &&
+         std::none_of(name.begin(), name.end(),
+                      [](unsigned char c) { return c < ' ' || c == '/'; });
+}
+
+std::map<std::string, ModelSource> scanRepository(const std::string& folder) {
+  std::map<std::string, ModelSource> sources;
+  for (const fs::path& entry : entriesOf(folder)) {
+    const std::string name = isFolder(entry) ? entry.filename().native() : modelStem(entry);
+    if (!isModelName(name) || name == "lost+found" || name == "__pycache__" || name == "__MACOSX" ||
+        isEnvironment(entry)) {
+      continue;
+    }
+    sources[name].paths.push_back(entry);
+    sources[name].boundary = folder;
+  }
+  return sources;
+}
+
+std::vector<VersionFiles> findVersions(const ModelSource& source) {
+  if (source.paths.size() > 1)
+    throw Error("these have the same name: " + base::listed(source.paths));
+  const fs::path path = source.paths[0];
+  checkInside(path, source.boundary);
+  std::vector<VersionFiles> versions;
+  if (isFolder(path)) {
+    for (const auto& [number, folder] : versionFoldersIn(path)) {
+      versions.push_back(filesOf(number, folder, source));
+    }
+  }
+  if (versions.empty()) versions.push_back(filesOf(1, path, source));
+  std::reverse(versions.begin(), versions.end());
+  return versions;
+}
+
+ModelConfig readConfig(const VersionFiles& files, std::size_t maxBodyBytes) {
+  if (files.config.empty()) return {};
+  try {
+    ModelConfig config = parseConfig(readText(files.config), maxBodyBytes);
+    if (config.python.empty()) return config;
+    const fs::path beside = fs::absolute(files.config).parent_path() / config.python;
+    // A name with no slash is left for PATH, unless a Python of that name lies beside the file.
+    if (config.python.find('/') != std::string::npos ||
+        isPresent(isFolder(beside) ? beside / "bin" : beside)) {
+      config.python = beside.lexically_normal();
+    }
+    return config;
+  } catch (const RequestError& error) {
+    throw Error(files.config + ": " + error.what());
+  }
+}
+
+}  // namespace pyplex::server

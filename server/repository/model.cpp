@@ -1,0 +1,134 @@
+#include "server/repository/model.h"
+
+#include <pyplex/errors.h>
+
+#include <utility>
+
+#include "server/seconds.h"
+#include "server/telemetry/log.h"
+
+namespace pyplex::server {
+namespace {
+
+/// One example cannot tell which sizes are fixed, so all are -1.
+std::vector<TensorSpec> specsOf(const std::vector<NamedTensor>& tensors) {
+  std::vector<TensorSpec> specs;
+  for (const NamedTensor& tensor : tensors) {
+    specs.push_back({tensor.name, tensor.datatype, Shape(tensor.shape.size(), -1)});
+  }
+  return specs;
+}
+
+}  // namespace
+
+Model::Model(std::string name, VersionFiles files, ModelConfig config, const ServerOptions& options,
+             InterpreterPool& pool, std::shared_ptr<ModelMetrics> metrics, bool rolling)
+    : name_(std::move(name)),
+      files_(std::move(files)),
+      config_(std::move(config)),
+      pool_(pool),
+      metrics_(std::move(metrics)),
+      specs_{config_.inputs, config_.outputs} {
+  config_.requestTimeout = config_.requestTimeout.value_or(options.requestTimeout);
+  const double loadTimeout = config_.loadTimeout.value_or(options.loadTimeout);
+  try {
+    const Clock::time_point deadline = Clock::now() + fromSeconds(loadTimeout);
+    // One interpreter goes first, so that a load that hangs takes no other with it.
+    load(deadline);
+    warmUp({.deadline = deadline, .rolling = rolling});
+  } catch (const DeadlineExceeded&) {
+    throw Error("loading and warming " + files_.model + " took more than " +
+                secondsText(loadTimeout) + " (--load-timeout)");
+  }
+  if (config_.batching) batcher_.emplace(callable_, batcherOptions());
+}
+
+void Model::load(Clock::time_point deadline) {
+  const Package package = pool_.manager().loadPackage(files_.model);
+  kind_ = package.kind();
+  callable_ =
+      package.load({.pickle = config_.pickle, .eval = config_.callsEval, .deadline = deadline});
+  if (!config_.method.empty()) callable_ = callable_.method(config_.method);
+  Signature signature;
+  try {
+    signature = callable_.signature({.deadline = deadline});
+  } catch (const InvalidArgument& error) {
+    throw Error(error.summary() + ". Set \"pickle\" or \"method\" for this model");
+  }
+  binder_ = Binder(signature, config_.inputs);
+  if (!signature.training) return;
+  log(LogLevel::Warning, "model_in_training_mode",
+      {{"model", name_}, {"message", "its results will vary. Set \"eval\": true to prevent that"}});
+}
+
+void Model::warmUp(const WarmUpOptions& options) {
+  const auto requests = std::exchange(config_.warmUps, {});
+  std::vector<WarmUpSample> samples;
+  for (const std::vector<NamedTensor>& inputs : requests) {
+    Call call = binder_.bind(inputs);
+    samples.push_back({std::move(call.args), std::move(call.kwargs)});
+  }
+  const std::vector<Value> results = callable_.warmUpWith(samples, options);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    inferSignature(specsOf(requests[i]),
+                   toOutputs(selectOutputs(results[i], config_.outputs), config_.outputs));
+  }
+}
+
+BatcherOptions Model::batcherOptions() const {
+  // A batch may outlive the model, so these functions own what they use.
+  BatcherOptions options{config_.batching->maxSize, fromSeconds(config_.batching->maxWait)};
+  options.select = [specs = config_.outputs](const Value& result) {
+    return selectOutputs(result, specs);
+  };
+  options.onBatch = [metrics = metrics_](std::size_t rows) { metrics->observeBatch(rows); };
+  options.onUnbatchable = [name = name_](bool isFinal) {
+    log(LogLevel::Warning, isFinal ? "batching_turned_off" : "batching_delayed",
+        {{"model", name},
+         {"message", isFinal ? "the outputs' names, ranks or first dimensions do not follow the "
+                               "batch, so requests run alone until the model is loaded again"
+                             : "an output's first dimension is not the request's, so requests "
+                               "run alone until one's is"}});
+  };
+  return options;
+}
+
+Model::Specs Model::specs() const {
+  const std::lock_guard lock(mutex_);
+  return specs_;
+}
+
+void Model::inferSignature(const std::vector<TensorSpec>& inputs, const Outputs& outputs) {
+  const std::lock_guard lock(mutex_);
+  if (hasInferredSignature_.exchange(true)) return;
+  if (specs_.inputs.empty()) specs_.inputs = inputs;
+  if (specs_.outputs.empty()) specs_.outputs = specsOf(outputs);
+}
+
+void Model::infer(std::vector<NamedTensor> inputs, const Reserve& reserve,
+                  Clock::time_point deadline, Done done) {
+  auto receive = [this, done = std::move(done),
+                  inputSpecs = hasInferredSignature_ ? std::vector<TensorSpec>() : specsOf(inputs)](
+                     const Value& result, std::exception_ptr error) {
+    Outputs outputs;
+    try {
+      if (!error) {
+        // A batcher has selected the outputs already.
+        const std::vector<TensorSpec>& specs = config_.outputs;
+        outputs = toOutputs(batcher_ ? result : selectOutputs(result, specs), specs);
+        if (!hasInferredSignature_) inferSignature(inputSpecs, outputs);
+      }
+    } catch (const std::exception&) {
+      error = std::current_exception();
+    }
+    done(std::move(outputs), error);
+  };
+  Call call = binder_.bind(std::move(inputs), reserve);
+  const auto callAsync = [&](const auto& target) {
+    target.callAsync(std::move(call.args), std::move(call.kwargs), {.deadline = deadline},
+                     std::move(receive));
+  };
+  batcher_ ? callAsync(*batcher_) : callAsync(callable_);
+}
+
+}  // namespace pyplex::server

@@ -1,0 +1,79 @@
+// The one path from a request's tensors to a model's outputs, whatever the protocol.
+#pragma once
+
+#include <pyplex/batcher.h>
+
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/inference/binding.h"
+#include "server/inference/outputs.h"
+#include "server/pools/interpreter_pool.h"
+#include "server/repository/files.h"
+#include "server/telemetry/metrics.h"
+
+namespace pyplex::server {
+
+/// One version of a model, loaded and warm in every interpreter. Any thread may use or drop it.
+class Model {
+ public:
+  struct Specs {
+    std::vector<TensorSpec> inputs;
+    std::vector<TensorSpec> outputs;
+  };
+
+  /// Receives a call's outputs or else its error, once. The outputs may alias a model's buffers, so
+  /// they are only sure to stay as they are until it returns.
+  using Done = std::function<void(Outputs outputs, const std::exception_ptr& error)>;
+
+  /// Loads it. With `rolling`, it takes at most half of the interpreters at a time.
+  Model(std::string name, VersionFiles files, ModelConfig config, const ServerOptions& options,
+        InterpreterPool& pool, std::shared_ptr<ModelMetrics> metrics, bool rolling);
+
+  const std::string& name() const noexcept { return name_; }
+  const VersionFiles& files() const noexcept { return files_; }
+  PackageKind kind() const noexcept { return kind_; }
+  InterpreterPool& pool() const noexcept { return pool_; }
+  ModelMetrics& metrics() const noexcept { return *metrics_; }
+  /// In seconds.
+  double requestTimeout() const noexcept { return *config_.requestTimeout; }
+
+  const std::vector<Binder::Parameter>& parameters() const noexcept { return binder_.parameters(); }
+  /// What the configuration says, else what the first call that succeeded showed, else nothing.
+  Specs specs() const;
+
+  /// Returns at once. `done` must keep this model alive. If the inputs do not fit or the call
+  /// cannot be queued, it throws and never calls `done`.
+  void infer(std::vector<NamedTensor> inputs, const Reserve& reserve, Clock::time_point deadline,
+             Done done);
+
+ private:
+  void load(Clock::time_point deadline);
+  void warmUp(const WarmUpOptions& options);
+  BatcherOptions batcherOptions() const;
+  /// Fills in what the configuration left out, from the first call that succeeds.
+  void inferSignature(const std::vector<TensorSpec>& inputs, const Outputs& outputs);
+
+  const std::string name_;
+  const VersionFiles files_;
+  ModelConfig config_;
+  InterpreterPool& pool_;
+  const std::shared_ptr<ModelMetrics> metrics_;
+  PackageKind kind_{};
+  ReplicatedObj callable_;
+  Binder binder_;
+  std::optional<Batcher> batcher_;
+
+  /// Guards specs_, and setting hasInferredSignature_.
+  mutable std::mutex mutex_;
+  Specs specs_;
+  std::atomic<bool> hasInferredSignature_{false};
+};
+
+}  // namespace pyplex::server

@@ -1,0 +1,180 @@
+#include "server/telemetry/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <atomic>
+#include <mutex>
+#include <set>
+
+namespace pyplex::server {
+namespace {
+
+using prometheus::Counter;
+using prometheus::Family;
+using prometheus::Histogram;
+
+constexpr int kSuccess = 200;
+
+template <typename Builder>
+auto& declare(prometheus::Registry& registry, Builder builder, const char* name, const char* help) {
+  return builder.Name(name).Help(help).Register(registry);
+}
+
+struct Families {
+  prometheus::Registry registry;
+  Family<Counter>& responses =
+      declare(registry, prometheus::BuildCounter(), "pyplex_http_responses_total",
+              "Responses to all requests, by status.");
+  Family<Counter>& requests =
+      declare(registry, prometheus::BuildCounter(), "pyplex_inference_requests_total",
+              "Inference requests for a loaded model, by status.");
+  Family<Histogram>& durations =
+      declare(registry, prometheus::BuildHistogram(), "pyplex_inference_duration_seconds",
+              "From a request's last byte to its response, for those that succeeded.");
+  Family<Histogram>& batches = declare(registry, prometheus::BuildHistogram(), "pyplex_batch_rows",
+                                       "The rows in each dynamic batch.");
+  Family<Counter>& loads = declare(registry, prometheus::BuildCounter(), "pyplex_model_loads_total",
+                                   "Loads and reloads, by outcome.");
+};
+
+/// The series that one model has added to a family, which are removed with it.
+template <typename Metric>
+class OwnSeries {
+ public:
+  explicit OwnSeries(Family<Metric>& family) : family_(family) {}
+  OwnSeries(const OwnSeries&) = delete;
+  OwnSeries& operator=(const OwnSeries&) = delete;
+  ~OwnSeries() {
+    for (Metric* series : added_) family_.Remove(series);
+  }
+
+  template <typename... Settings>
+  Metric& get(const prometheus::Labels& labels, Settings... settings) {
+    const std::lock_guard lock(mutex_);
+    return **added_.insert(&family_.Add(labels, std::move(settings)...)).first;
+  }
+
+ private:
+  Family<Metric>& family_;
+  /// Guards added_.
+  std::mutex mutex_;
+  std::set<Metric*> added_;
+};
+
+class ModelSeries final : public ModelMetrics {
+ public:
+  ModelSeries(Families& families, const std::string& name)
+      : name_(name),
+        requests_(families.requests),
+        loads_(families.loads),
+        allDurations_(families.durations),
+        batches_(families.batches),
+        successes_(requests(kSuccess)),
+        durations_(allDurations_.get(
+            {{"model", name}},
+            Histogram::BucketBoundaries{0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025,
+                                        0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60})) {}
+
+  void observeRequest(int code, double seconds) override {
+    if (code != kSuccess) return requests(code).Increment();
+    successes_.Increment();
+    durations_.Observe(seconds);
+  }
+
+  void observeBatch(std::size_t rows) override {
+    batches_.get({{"model", name_}}, Histogram::BucketBoundaries{1, 2, 4, 8, 16, 32, 64, 128, 256})
+        .Observe(static_cast<double>(rows));
+  }
+
+  void countLoad(bool succeeded) override {
+    loads_.get({{"model", name_}, {"outcome", succeeded ? "success" : "failure"}}).Increment();
+  }
+
+ private:
+  Counter& requests(int code) {
+    return requests_.get({{"model", name_}, {"code", std::to_string(code)}});
+  }
+
+  const std::string name_;
+  OwnSeries<Counter> requests_;
+  OwnSeries<Counter> loads_;
+  OwnSeries<Histogram> allDurations_;
+  OwnSeries<Histogram> batches_;
+  // Finding a series by its labels is slow, so the two that every request needs are kept here.
+  Counter& successes_;
+  Histogram& durations_;
+};
+
+std::vector<prometheus::MetricFamily> collect(const Snapshot& now) {
+  prometheus::Registry registry;
+  auto& ready = declare(registry, prometheus::BuildGauge(), "pyplex_model_ready",
+                        "1 if the model can serve, else 0.");
+  auto& interpreters =
+      declare(registry, prometheus::BuildGauge(), "pyplex_interpreters", "Interpreters, by state.");
+  auto& requests = declare(registry, prometheus::BuildGauge(), "pyplex_requests_in_flight",
+                           "Inference requests that are waiting or running.");
+  auto& replacements =
+      declare(registry, prometheus::BuildCounter(), "pyplex_interpreter_replacements_total",
+              "Attempts to replace a stuck interpreter.");
+  declare(registry, prometheus::BuildGauge(), "pyplex_request_body_bytes",
+          "What the bodies of the requests in flight count against their limit.")
+      .Add({})
+      .Set(static_cast<double>(now.bodyBytes));
+  for (const auto& [name, isReady] : now.readiness) ready.Add({{"model", name}}).Set(isReady);
+  for (const Snapshot::Pool& pool : now.pools) {
+    for (const auto& [state, count] :
+         {std::pair("idle", pool.idle), {"busy", pool.busy}, {"stuck", pool.stuck}}) {
+      interpreters.Add({{"python", pool.python}, {"state", state}}).Set(static_cast<double>(count));
+    }
+    requests.Add({{"python", pool.python}}).Set(static_cast<double>(pool.requests));
+    replacements.Add({{"python", pool.python}}).Increment(static_cast<double>(pool.replacements));
+  }
+  return registry.Collect();
+}
+
+}  // namespace
+
+struct Metrics::State {
+  Families families;
+  Counter& successes = families.responses.Add({{"code", std::to_string(kSuccess)}});
+  /// Guards models.
+  std::mutex mutex;
+  std::map<std::string, std::shared_ptr<ModelSeries>> models;
+};
+
+Metrics::Metrics() : state_(std::make_unique<State>()) {}
+Metrics::~Metrics() = default;
+
+std::shared_ptr<ModelMetrics> Metrics::forModel(const std::string& name) {
+  const std::lock_guard lock(state_->mutex);
+  std::shared_ptr<ModelSeries>& series = state_->models[name];
+  if (!series) series = std::make_shared<ModelSeries>(state_->families, name);
+  return series;
+}
+
+void Metrics::dropUnused() {
+  const std::lock_guard lock(state_->mutex);
+  std::erase_if(state_->models, [](const auto& named) {
+    const bool isUnused = named.second.use_count() <= 1;
+    // use_count() is a relaxed load, and the last holder may have been on another thread.
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return isUnused;
+  });
+}
+
+void Metrics::countResponse(int code) {
+  if (code == kSuccess) return state_->successes.Increment();
+  state_->families.responses.Add({{"code", std::to_string(code)}}).Increment();
+}
+
+std::string Metrics::render(const Snapshot& now) const {
+  const prometheus::TextSerializer serializer;
+  return serializer.Serialize(state_->families.registry.Collect()) +
+         serializer.Serialize(collect(now));
+}
+
+}  // namespace pyplex::server

@@ -1,0 +1,52 @@
+// What /metrics shows. This interface keeps prometheus-cpp to one file.
+// A `code` is the value of the label of that name: a response's HTTP status.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace pyplex::server {
+
+/// One model's counts, over all its versions. Any thread may add to them.
+class ModelMetrics {
+ public:
+  virtual ~ModelMetrics() = default;
+  virtual void observeRequest(int code, double seconds) = 0;
+  virtual void observeBatch(std::size_t rows) = 0;
+  virtual void countLoad(bool succeeded) = 0;
+};
+
+/// The figures that are read when /metrics is asked for.
+struct Snapshot {
+  struct Pool {
+    std::string python;
+    std::size_t idle, busy, stuck, requests, replacements;
+  };
+  std::map<std::string, bool> readiness;
+  std::vector<Pool> pools;
+  std::size_t bodyBytes;
+};
+
+/// Any thread may use it.
+class Metrics {
+ public:
+  Metrics();
+  ~Metrics();
+
+  std::shared_ptr<ModelMetrics> forModel(const std::string& name);
+  /// Removes the series of the models whose ModelMetrics nobody holds.
+  void dropUnused();
+  void countResponse(int code);
+
+  /// In Prometheus's text format.
+  std::string render(const Snapshot& now) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace pyplex::server
