@@ -12,7 +12,7 @@ function(pyplex_tool_test name)
                              TIMEOUT 600)
 endfunction()
 
-foreach(name IN ITEMS arguments models prompt python scripts)
+foreach(name IN ITEMS arguments layers models prompt python scripts)
   pyplex_tool_test(${name})
 endforeach()
 if(PYPLEX_BUILD_EXAMPLES)
