@@ -11,7 +11,7 @@ endfunction()
 pyplex_example(resnet)
 pyplex_example(sentiment)
 pyplex_example(two_versions)
-foreach(name IN ITEMS hello package replicated serving threads)
+foreach(name IN ITEMS hello package replicated service serving threads values)
   pyplex_example(${name})
 endforeach()
 # With Ninja, examples/package is the name of CPack's target for this folder.
