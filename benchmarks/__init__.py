@@ -1,1 +1,4 @@
-"""Runs pyplex beside its peers. benchmarks/run starts it; docs/performance.md has the method."""
+"""Runs pyplex beside its peers.
+
+benchmarks/run starts it; docs/reference/performance.md has the method.
+"""

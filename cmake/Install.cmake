@@ -1,5 +1,5 @@
 # The installed tree, its CMake package and its pkg-config files. Every path in them is relative,
-# so the tree can be moved. See docs/installing.md.
+# so the tree can be moved. See docs/reference/installing.md.
 
 include(CheckCXXSourceCompiles)
 include(CMakePackageConfigHelpers)

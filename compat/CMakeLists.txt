@@ -1,4 +1,4 @@
-# multipy's C++ interface, as headers over the public API. See docs/multipy.md.
+# multipy's C++ interface, as headers over the public API. See docs/reference/multipy.md.
 
 add_library(pyplex_multipy INTERFACE)
 add_library(pyplex::multipy ALIAS pyplex_multipy)

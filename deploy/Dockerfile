@@ -1,4 +1,5 @@
-# An image that runs `pyplex serve`, for linux/amd64 and linux/arm64. See docs/deploying.md.
+# An image that runs `pyplex serve`, for linux/amd64 and linux/arm64.
+# See docs/reference/deploying.md.
 #
 #   docker buildx build --platform linux/amd64,linux/arm64 -f deploy/Dockerfile -t pyplex .
 

@@ -1,4 +1,4 @@
-# Lets KServe serve models of the format "pyplex". See docs/deploying.md.
+# Lets KServe serve models of the format "pyplex". See docs/reference/deploying.md.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:

@@ -1,4 +1,4 @@
-// The inference server: KServe's Open Inference Protocol over HTTP. See docs/serving.md.
+// The inference server: KServe's Open Inference Protocol over HTTP. See docs/reference/http.md.
 #pragma once
 
 #include "server/options.h"

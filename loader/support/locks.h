@@ -1,15 +1,4 @@
-// The loader's locks, in the order in which a thread may take them:
-//
-// 1. A namespace's load lock (LinkMap::loadLock). Loaded code runs under it, and so does dlopen,
-//    which takes glibc's own load lock.
-// 2. Its ObjectIndex's iteration lock. Callbacks of dl_iterate_phdr run under it. One that loads a
-//    library takes 1 after 2, and can deadlock with another thread's load, as it can under glibc.
-// 3. Its table mutex (NamespaceState), which guards its small tables and is held across its forks.
-// 4. The mutex of the list of heaps, then each Heap's; and processMutex(). Only the fork handlers
-//    hold more than one of these.
-//
-// IntervalTimers has a mutex too, and takes none of the others under it. No loaded code runs under
-// 3 or 4. Namespaces share only 4, which is never held for long, so they load in parallel.
+// The loader's own kinds of lock. docs/internals/locks.md has the order of all its locks.
 #pragma once
 
 #include <pthread.h>

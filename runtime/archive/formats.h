@@ -11,7 +11,7 @@ namespace pyplex::archive {
 inline constexpr std::size_t kHeadSize = 512;
 
 /// The end of a message about a file that holds no model that we can run.
-inline constexpr const char* kSeeDocs = ". See docs/packaging.md";
+inline constexpr const char* kSeeDocs = ". See docs/reference/model-files.md";
 /// What to say about the output of torch.save, in its zip form or the older one.
 inline constexpr const char* kTorchSave =
     "is a state_dict or another checkpoint from torch.save, not a torch.package: it holds weights "

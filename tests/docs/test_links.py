@@ -1,4 +1,4 @@
-"""Checks that what the pages link to or name exists."""
+"""Checks that what the pages link to or name exists, as does each page that the source names."""
 
 import re
 from collections.abc import Iterator
@@ -57,3 +57,13 @@ def test_each_path_that_a_page_names_exists() -> None:
     named = [(page, path) for page in PAGES for path in re.findall(pattern, prose_of(page))]
     assert named
     assert [f"{page}: {path}" for page, path in named if not (ROOT / path).exists()] == []
+
+
+def test_each_page_that_a_comment_or_a_message_names_exists() -> None:
+    named = [
+        (file, path)
+        for file in FILES
+        for path in re.findall(r"\bdocs/[\w/-]+\.md\b", file.read_text(errors="replace"))
+    ]
+    assert named
+    assert [f"{file}: {path}" for file, path in named if not (ROOT / path).exists()] == []

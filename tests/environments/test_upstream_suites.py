@@ -41,7 +41,7 @@ NUMPY = """
     random.tests.test_generator_mt19937 random.tests.test_direct lib.tests.test_function_base
     tests.test_ctypeslib tests.test_reloading"""
 
-# The tests that differ, under the row of docs/isolation.md that says why.
+# The tests that differ, under the row of docs/reference/isolation.md that says why.
 EXPLAINED = {
     "Time zone": ["*.TimeTestCase.test_tzset", "*.CacheTests.test_TimeRE_recreation_timezone"],
 }

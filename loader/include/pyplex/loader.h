@@ -1,5 +1,5 @@
 // An ELF loader with namespaces: any number of private copies of unmodified shared libraries in
-// one process. See docs/loader.md.
+// one process. See docs/internals/loader.md.
 #pragma once
 
 #include <cstdint>
@@ -122,7 +122,7 @@ class Namespace {
   /// Library handles again. It runs no destructor.
   ///
   /// If threads that it has started are still running, the last of them does this as it ends. If
-  /// something outside may still point into it, this never happens: see docs/loader.md.
+  /// something outside may still point into it, this never happens: see docs/internals/loader.md.
   void release(std::function<void()> afterwards = {}) noexcept;
 
  private:

@@ -1,5 +1,5 @@
 // Seeing inside: crash reports, an interpreter's libraries, and what a model file holds.
-// See docs/debugging.md.
+// See docs/reference/debugging.md.
 #pragma once
 
 #include <pyplex/package.h>

@@ -23,7 +23,7 @@ enum class PackageKind {
   ExportedProgram,  ///< from torch.export.save (.pt2)
 };
 
-/// Where a model's weights go, and in which type. See docs/gpu.md.
+/// Where a model's weights go, and in which type. See docs/reference/gpu.md.
 struct Placement {
   /// As torch names it: "cuda:0", "cpu".
   std::string device;

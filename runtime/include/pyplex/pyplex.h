@@ -1,4 +1,4 @@
-// The whole pyplex API. It needs C++17, and no Python or torch header. See docs/api.md.
+// The whole pyplex API. It needs C++17, and no Python or torch header. See docs/reference/api.md.
 #pragma once
 
 #include <pyplex/batcher.h>

@@ -1,5 +1,6 @@
 // The API for a host that links libtorch: at::Tensor and c10::IValue, to and from pyplex's types.
-// It is compiled with the host, so that libtorch may be any version. See docs/libtorch.md.
+// It is compiled with the host, so that libtorch may be any version.
+// See docs/reference/libtorch.md.
 #pragma once
 
 #if !__has_include(<ATen/core/ivalue.h>)

@@ -1,4 +1,4 @@
-// What the doctor has found so far. docs/cli.md describes the sections.
+// What the doctor has found so far. docs/reference/cli.md describes the sections.
 #pragma once
 
 #include <pyplex/value.h>

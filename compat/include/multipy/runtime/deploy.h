@@ -1,5 +1,5 @@
-// multipy's C++ interface (torch::deploy), over pyplex. docs/multipy.md lists the differences.
-// Each class has native(), which gives the pyplex object behind it.
+// multipy's C++ interface (torch::deploy), over pyplex. docs/reference/multipy.md lists the
+// differences. Each class has native(), which gives the pyplex object behind it.
 #pragma once
 
 #include <multipy/runtime/Exception.h>
