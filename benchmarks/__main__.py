@@ -7,22 +7,33 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import call, http_load, memory, pool, report, starting, throughput, tls
+from benchmarks import call, http_load, machine, memory, pool, report, starting, throughput, tls
 from benchmarks.results import Result, read_results
-from benchmarks.settings import CORES, OPTIONAL_PEERS, ROOT, BenchmarkError, Settings, Unavailable
+from benchmarks.settings import (
+    CORES,
+    OPTIONAL_PEERS,
+    ROOT,
+    SYSTEMS,
+    BenchmarkError,
+    Settings,
+    Unavailable,
+)
 from benchmarks.systems import describe_python
 
 MEASURES = {
     "small-operators": throughput.small_operators,
     "decoding": throughput.decoding,
     "resnet": throughput.resnet,
+    "minilm": throughput.minilm,
     "distilbert": throughput.distilbert,
+    "distilgpt2": throughput.distilgpt2,
     "call": call.measure,
     "pool": pool.measure,
     "tls": tls.measure,
     "start": starting.measure_start,
     "load": starting.measure_load,
     "weights": memory.measure_weights,
+    "optimized-weights": memory.measure_optimized_weights,
     "interpreter": memory.measure_interpreter,
     "http": http_load.measure,
 }
@@ -34,6 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--base-python", default=sys.executable)
     parser.add_argument("--only", action="extend", nargs="+", choices=MEASURES)
     parser.add_argument("--without", action="extend", nargs="+", choices=OPTIONAL_PEERS, default=[])
+    parser.add_argument("--systems", action="extend", nargs="+", choices=SYSTEMS)
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--seconds", type=float, default=0.4)
     parser.add_argument("--weights-mib", type=int, default=512)
@@ -51,11 +63,9 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def describe_conditions(arguments: argparse.Namespace) -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     return (
         f"`benchmarks/run --rounds {arguments.rounds} --seconds {arguments.seconds}` on "
-        f"{len(os.sched_getaffinity(0))} cores of {names[0] if names else platform.machine()}, "
+        f"{len(os.sched_getaffinity(0))} cores of {machine.cpu_name()}, "
         f"with {' '.join(platform.libc_ver())}, {describe_python(Path(sys.executable))}"
     )
 
@@ -75,12 +85,14 @@ def take_measures(arguments: argparse.Namespace) -> tuple[list[Result], list[str
             arguments.seconds,
             arguments.weights_mib,
             arguments.without,
+            arguments.systems or SYSTEMS,
         )
         for name in dict.fromkeys(arguments.only or MEASURES):
             start = time.monotonic()
             print(f"==> Measuring {name}, at a load of {os.getloadavg()[0]:.1f}", file=sys.stderr)
             try:
-                results.append(Result(name, conditions, MEASURES[name](settings)))
+                findings = MEASURES[name](settings)
+                results.append(Result(name, conditions, findings, machine.cpu_name()))
                 results[-1].save(arguments.results)
             except (BenchmarkError, Unavailable) as error:
                 failures.append(f"{name}: {error}")
@@ -89,10 +101,19 @@ def take_measures(arguments: argparse.Namespace) -> tuple[list[Result], list[str
     return results, failures
 
 
+def tables(results: list[Result]) -> str:
+    return report.tables([*throughput.geometric_mean(results), *results])
+
+
 def draw(results: list[Result], path: Path) -> None:
     from benchmarks import plot  # Only this needs matplotlib.
 
-    plotted = [each for result in results for each in result.findings.comparisons if each.plotted]
+    plotted = [
+        (each, result.cpu)
+        for result in results
+        for each in result.findings.comparisons
+        if each.plotted
+    ]
     if not plotted:
         raise BenchmarkError("there is nothing to plot: no model's throughput has been measured")
     plot.draw(plotted, path)
@@ -108,7 +129,7 @@ def main() -> None:
     else:
         results, failures = take_measures(arguments)
     if results:
-        print(report.tables(results))
+        print(tables(results))
     if failures:
         raise BenchmarkError("\n".join(failures))
 
@@ -120,7 +141,7 @@ def main() -> None:
             raise BenchmarkError(f"the docs need every measure. Add: --only {' '.join(missing)}")
         draw(saved, ROOT / "docs/reference/performance.svg")
         picture = "![Each system's throughput on each model](performance.svg)"
-        text = f"{picture}\n\n{report.tables(saved)}"
+        text = f"{picture}\n\n{tables(saved)}"
         report.replace_marked_part(ROOT / "docs/reference/performance.md", text)
 
 

@@ -22,7 +22,10 @@ def measure(settings: Settings) -> Findings:
         )
         for size in SIZES
     ]
+    # With several compute threads, or a deadline, a call runs on the interpreter's own thread.
+    handing_off = [systems.pyplex_with_defaults(settings, deadline) for deadline in (False, True)]
     workload_of = {system: workload for workload, group in groups for system in group}
+    workload_of.update(dict.fromkeys(handing_off, groups[0][0]))
     lease = System("pyplex", 1, [[settings.build / "benchmarks/lease_worker"]])
     allocations: list[float] = []
 
@@ -42,16 +45,27 @@ def measure(settings: Settings) -> Findings:
         for system in workload_of:
             entries[system].memory_mib = footprint.alone_mib(system.pids)
 
-    findings = Findings()
-    for workload, (ours, *peers) in groups:
-        title = f"`nn.Identity` on {workload.title}"
-        group = [entries[each] for each in (ours, *peers)]
-        findings.comparisons.append(Comparison(title, "µs a call", group))
-        findings.targets += [
-            Target(f"{title}: pyplex's time / {peer.name}", group[0].over(peer), at_most=0.1)
-            for peer in group[1:]
+    (small, *small_peers), (large, *large_peers) = (
+        [entries[each] for each in group] for _, group in groups
+    )
+    small_title, large_title = (f"`nn.Identity` on {workload.title}" for workload, _ in groups)
+    defaults, deadline = (entries[each] for each in handing_off)
+    small.name = large.name = "pyplex, with one compute thread"
+    findings = Findings(
+        [
+            Comparison(small_title, "µs a call", [small, defaults, deadline, *small_peers]),
+            Comparison(large_title, "µs a call", [large, *large_peers]),
         ]
-    small, large = (entries[group[0]] for _, group in groups)
+    )
+    forked = min(small_peers, key=Entry.median)
+    findings.targets += [
+        Target(f"{small_title}: {ours.name} / {forked.name}", ours.over(forked), at_most=most)
+        for ours, most in ((defaults, 1 / 8), (deadline, 1 / 8), (small, 1 / 15))
+    ]
+    findings.targets += [
+        Target(f"{large_title}: pyplex's time / {peer.name}", large.over(peer), at_most=0.1)
+        for peer in large_peers
+    ]
     title = "Taking and returning a free interpreter"
     findings.comparisons.append(Comparison(title, "µs", [entries[lease]]))
     findings.targets += [

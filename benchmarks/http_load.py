@@ -2,8 +2,8 @@
 
 import contextlib
 import math
-import statistics
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import footprint, http_servers, workloads
@@ -14,6 +14,7 @@ from benchmarks.settings import ROOT, BenchmarkError, Settings, Unavailable
 from benchmarks.workloads import Workload
 
 CONNECTIONS = 16
+EAGER, OPTIMIZED = "`pyplex serve`", "`pyplex serve`, optimised"
 
 
 def _load(wrk: Path, server: Server, seconds: float) -> tuple[float, float]:
@@ -29,11 +30,17 @@ def _load(wrk: Path, server: Server, seconds: float) -> tuple[float, float]:
     return rate, p99
 
 
-def _compare(settings: Settings, wrk: Path, workload: Workload) -> Findings:
+def _compare(
+    settings: Settings, wrk: Path, workload: Workload, judged: str, least: float
+) -> Findings:
+    """The rate of our server named `judged` should be `least` times the best peer's."""
+    makers = dict(http_servers.PEERS)
+    if judged == OPTIMIZED:
+        makers = {OPTIMIZED: http_servers.pyplex_optimized, **makers}
     absent = []
     with contextlib.ExitStack() as running:
-        names = {running.enter_context(http_servers.pyplex(settings, workload)): "`pyplex serve`"}
-        for name, make in http_servers.PEERS.items():
+        names = {running.enter_context(http_servers.pyplex(settings, workload)): EAGER}
+        for name, make in makers.items():
             try:
                 names[running.enter_context(make(settings, workload))] = name
             except Unavailable as reason:
@@ -49,30 +56,39 @@ def _compare(settings: Settings, wrk: Path, workload: Workload) -> Findings:
             rates.append(Entry(name, rate, footprint.alone_mib([server.pid]), server.note))
             delays.append(Entry(name, p99))
 
-    # Each target compares pyplex with the peer that does best on that measure.
-    none = Entry("any peer")
-    fastest = max(rates[1:], key=lambda peer: statistics.median(peer.samples), default=none)
-    lowest_p99 = min(delays[1:], key=lambda peer: statistics.median(peer.samples), default=none)
     title = f"{workload.title} over HTTP"
+    rate_name, rate_ratios = _against_best_peer(rates, judged, max)
+    p99_name, p99_ratios = _against_best_peer(delays, judged, min)
     return Findings(
         [
             Comparison(title, "requests a second", rates + absent, plotted=True),
             Comparison(title, "p99, ms", delays),
         ],
         [
-            Target(f"{title}: pyplex's rate / {fastest.name}", rates[0].over(fastest), at_least=3),
-            Target(
-                f"{title}: pyplex's p99 / {lowest_p99.name}", delays[0].over(lowest_p99), below=1
-            ),
+            Target(f"{title}: the rate of {rate_name}", rate_ratios, at_least=least),
+            Target(f"{title}: the p99 of {p99_name}", p99_ratios, below=1),
         ],
     )
+
+
+def _against_best_peer(
+    entries: list[Entry], judged: str, choose: Callable[..., Entry]
+) -> tuple[str, list[float]]:
+    """The name and the samples of a ratio to the peer whose median `choose` picks."""
+    peers = [each for each in entries if each.name in http_servers.PEERS]
+    best = choose(peers, key=Entry.median, default=Entry("any peer"))
+    ours = next((each for each in entries if each.name == judged), Entry(judged))
+    return f"{judged} / {best.name}", ours.over(best)
 
 
 def measure(settings: Settings) -> Findings:
     wrk = settings.setup("wrk")
     findings = Findings()
-    for make in (workloads.one_layer, workloads.small_operators):
-        part = _compare(settings, wrk, make(settings.folder))
+    for make, judged, least in (
+        (workloads.one_layer, EAGER, 3),
+        (workloads.small_operators, OPTIMIZED, 5),
+    ):
+        part = _compare(settings, wrk, make(settings.folder), judged, least)
         findings.comparisons += part.comparisons
         findings.targets += part.targets
     return findings

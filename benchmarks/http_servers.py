@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import workers
+from benchmarks import compiled, workers
 from benchmarks.settings import CORES, ROOT, BenchmarkError, Settings, Unavailable
 from benchmarks.systems import describe_python
 from benchmarks.workloads import Workload
@@ -112,6 +112,10 @@ def pyplex(settings: Settings, workload: Workload) -> Server:
     command = [settings.build / "bin/pyplex", "serve", "-n", CORES, "--compute-threads=1"]
     model = Path(f"model={workload.package}")
     return Server(workload, [*command, f"--host={HOST}", "--port=PORT", "--model", model])
+
+
+def pyplex_optimized(settings: Settings, workload: Workload) -> Server:
+    return pyplex(settings, compiled.optimize(settings, workload))
 
 
 def _gunicorn(settings: Settings, workload: Workload, worker: str, application: str) -> Server:

@@ -4,7 +4,7 @@ import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks import footprint, systems, workloads
+from benchmarks import compiled, footprint, systems, workloads
 from benchmarks.results import Comparison, Entry, Findings, Target
 from benchmarks.settings import Settings
 from benchmarks.systems import System
@@ -21,9 +21,9 @@ def _serve(system: System, workload: Workload, seconds: float) -> None:
 
 
 def _copies_of_weights(
-    system: System, workload: Workload, settings: Settings
+    system: System, workload: Workload, size: int, settings: Settings
 ) -> tuple[Entry, Entry]:
-    """The memory that loading and serving add, at the end and at the peak."""
+    """The memory that loading and serving add, at the end and at the peak. `size` is in MiB."""
     with system, ThreadPoolExecutor(1) as pool:
         before = peak = footprint.pss_mib(system.pids)
         serving = pool.submit(_serve, system, workload, settings.seconds)
@@ -34,7 +34,6 @@ def _copies_of_weights(
             time.sleep(SAMPLING_SECONDS)
         serving.result()
         after, total = footprint.pss_mib(system.pids), footprint.alone_mib(system.pids)
-    size = settings.weights_mib
     return (
         Entry(system.name, [(after - before) / size], total),
         Entry(f"{system.name}, at the peak", [(max(peak, after) - before) / size]),
@@ -45,7 +44,7 @@ def measure_weights(settings: Settings) -> Findings:
     # Each layer is 1 MiB.
     workload = workloads.large_weights(settings.folder, settings.weights_mib, 512)
     (end, peak), theirs = (
-        _copies_of_weights(make(settings, INTERPRETERS), workload, settings)
+        _copies_of_weights(make(settings, INTERPRETERS), workload, settings.weights_mib, settings)
         for make in (systems.pyplex, systems.python_processes)
     )
     title = f"What a {workload.title} model adds on {INTERPRETERS} interpreters"
@@ -55,6 +54,23 @@ def measure_weights(settings: Settings) -> Findings:
             Target(f"{title}: copies of its weights", end.samples, at_most=1.1),
             Target("The same, at the peak", peak.samples, at_most=1.1),
         ],
+    )
+
+
+def measure_optimized_weights(settings: Settings) -> Findings:
+    # Each layer is 16 MiB. A few wide layers compile quickly, and with several rows in the input
+    # the compiler packs their weights.
+    layers = max(1, settings.weights_mib // 16)
+    workload = workloads.large_weights(settings.folder, layers, 2048, rows=16)
+    optimized = compiled.optimize(settings, workload)
+    (end, peak), eager = (
+        _copies_of_weights(make(settings, INTERPRETERS), each, 16 * layers, settings)
+        for make, each in ((compiled.pyplex, optimized), (systems.pyplex, workload))
+    )
+    title = f"What an optimised {workload.title} model adds on {INTERPRETERS} interpreters"
+    return Findings(
+        [Comparison(title, "copies of its weights", [end, peak, *eager])],
+        [Target(f"{title}: copies of its weights", end.samples, at_most=1.25)],
     )
 
 

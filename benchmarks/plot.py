@@ -20,7 +20,7 @@ _STYLE = {
 }
 
 
-def _panel(axes: Any, comparison: Comparison) -> None:
+def _panel(axes: Any, comparison: Comparison, cpu: str) -> None:
     entries = [entry for entry in comparison.entries if entry.samples]
     for row, entry in enumerate(entries):
         low, median, high = quartiles(entry.samples)
@@ -28,7 +28,7 @@ def _panel(axes: Any, comparison: Comparison) -> None:
         axes.plot([low, high], [row, row], color="black", linewidth=1)
         axes.annotate(number(median), (high, row), (3, 0), textcoords="offset points", va="center")
     axes.set_yticks(range(len(entries)), [entry.name.replace("`", "") for entry in entries])
-    axes.set_title(f"{comparison.title}\n{comparison.unit}", loc="left", fontsize=9)
+    axes.set_title(f"{comparison.title}\n{comparison.unit}, {cpu}", loc="left", fontsize=9)
     axes.set_xticks([])
     axes.tick_params(length=0)
     axes.margins(x=0.2)
@@ -36,11 +36,12 @@ def _panel(axes: Any, comparison: Comparison) -> None:
     axes.spines[["top", "right", "bottom"]].set_visible(False)
 
 
-def draw(comparisons: Sequence[Comparison], path: Path) -> None:
+def draw(comparisons: Sequence[tuple[Comparison, str]], path: Path) -> None:
+    """Takes each comparison with the name of its CPU."""
     columns = min(2, len(comparisons))
     rows = -(-len(comparisons) // columns)
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(4.8 * columns, 2.1 * rows), layout="constrained")
-        for place, comparison in enumerate(comparisons, 1):
-            _panel(figure.add_subplot(rows, columns, place), comparison)
+        figure = Figure(figsize=(4.8 * columns, 2.6 * rows), layout="constrained")
+        for place, (comparison, cpu) in enumerate(comparisons, 1):
+            _panel(figure.add_subplot(rows, columns, place), comparison, cpu)
         figure.savefig(path, format="svg", metadata={"Date": None})

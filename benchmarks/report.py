@@ -40,15 +40,15 @@ def _head(*cells: str) -> list[str]:
     return ["", _row(*cells), "|" + "---|" * len(cells)]
 
 
-def _target_row(target: Target) -> str:
+def _target_row(target: Target, cpu: str) -> str:
     limits = {"at least": target.at_least, "at most": target.at_most, "under": target.below}
-    limit = ", ".join(f"{word} {value:g}" for word, value in limits.items() if value is not None)
+    limit = ", ".join(f"{word} {value:.3g}" for word, value in limits.items() if value is not None)
     verdict = "not measured" if not target.samples else "met" if target.is_met else "**missed**"
-    return _row(target.name, _summary(target.samples), limit, verdict)
+    return _row(target.name, _summary(target.samples), limit, verdict, cpu)
 
 
-def _comparison_rows(comparison: Comparison) -> Iterator[str]:
-    yield _row(f"**{comparison.title}**", f"**{comparison.unit}**", "", "", "")
+def _comparison_rows(comparison: Comparison, cpu: str) -> Iterator[str]:
+    yield _row(f"**{comparison.title}**", f"**{comparison.unit}**", "", "", cpu)
     first = comparison.entries[0]
     for entry in comparison.entries:
         yield _row(
@@ -68,12 +68,14 @@ def tables(results: Sequence[Result]) -> str:
         f"- {conditions}" + (f": {', '.join(names)}." if len(measures) > 1 else ".")
         for conditions, names in measures.items()
     ]
-    lines += _head("Measure", "Median (quartiles)", "Target", "Verdict")
-    lines += [_target_row(each) for result in results for each in result.findings.targets]
+    lines += _head("Measure", "Median (quartiles)", "Target", "Verdict", "CPU")
+    lines += [
+        _target_row(each, result.cpu) for result in results for each in result.findings.targets
+    ]
     lines += _head("System", "Median (quartiles)", "The first / this", "MiB in all", "Note")
     for result in results:
         for comparison in result.findings.comparisons:
-            lines += _comparison_rows(comparison)
+            lines += _comparison_rows(comparison, result.cpu)
     return "\n".join(lines)
 
 

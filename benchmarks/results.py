@@ -16,6 +16,9 @@ class Entry:
     memory_mib: float | None = None
     note: str = ""
 
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
     def over(self, other: "Entry") -> list[float]:
         """The ratio within each round, so that slow drift in the machine cancels out."""
         if not (self.samples and other.samples):
@@ -62,6 +65,7 @@ class Result:
     measure: str
     conditions: str  # the options, the machine and the versions
     findings: Findings
+    cpu: str = ""
 
     def save(self, folder: Path) -> None:
         (folder / f"{self.measure}.json").write_text(json.dumps(asdict(self), indent=1) + "\n")

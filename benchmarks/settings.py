@@ -9,7 +9,13 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 # The targets are for this many cores, and each system has as many callers.
 CORES = 2
-OPTIONAL_PEERS = ("free-threaded", "torchscript", "gunicorn", "litserve", "triton", "aarch64")
+# What `--without` can leave out: each needs something installed or compiled.
+OPTIONAL_PEERS = (
+    *("optimized", "onnxruntime", "openvino", "torch-compile", "free-threaded", "torchscript"),
+    *("gunicorn", "litserve", "triton", "aarch64"),
+)
+# What `--systems` chooses from.
+SYSTEMS = ("pyplex", "pyplex-python", "processes", "forked", "threads", *OPTIONAL_PEERS)
 
 
 class BenchmarkError(Exception):
@@ -29,6 +35,7 @@ class Settings:
     seconds: float
     weights_mib: int
     without: Sequence[str] = ()
+    systems: Sequence[str] = SYSTEMS
     _installed: dict[str, Path | Unavailable] = field(default_factory=dict)
 
     @property
@@ -36,7 +43,12 @@ class Settings:
         """Half as many rounds, for the measures in which one round takes several seconds."""
         return (self.rounds + 1) // 2
 
+    def chooses(self, system: str) -> bool:
+        return system in self.systems
+
     def require_included(self, peer: str) -> None:
+        if peer in SYSTEMS and not self.chooses(peer):
+            raise Unavailable("not among `--systems`")
         if peer in self.without:
             raise Unavailable("left out with `--without`")
 

@@ -5,7 +5,7 @@ import functools
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from benchmarks.settings import CORES, BenchmarkError, Settings, Unavailable
-from benchmarks.workers import Worker
+from benchmarks.workers import THREAD_VARIABLES, Worker
 from benchmarks.workloads import Workload
 
 _PYTHON_WORKER = ["-m", "benchmarks.programs.python_worker"]
@@ -28,7 +28,7 @@ class System:
     callers: int
     commands: Sequence[Sequence[object]]
     listeners: int = 1  # see Worker
-    variables: dict[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str | None] = field(default_factory=dict)
     note: str = ""  # how it differs from the others
     _workers: list[Worker] = field(default_factory=list)
 
@@ -55,6 +55,9 @@ class System:
     def prepare(self, workload: Workload) -> None:
         self.ask("load", workload.package)
         self.ask("warm", workload.input)
+
+    def tune(self, workload: Workload, settings: Settings) -> None:
+        """Chooses among its set-ups, if it has several, while the other systems are idle."""
 
     def run(self, seconds: float) -> float:
         """Returns the calls per second of all its callers together."""
@@ -112,6 +115,17 @@ def describe_python(python: Path) -> str:
 def pyplex(settings: Settings, count: int) -> System:
     program = settings.build / "benchmarks/pyplex_worker"
     return System("pyplex, called from C++", count, [[program, count]])
+
+
+def pyplex_with_defaults(settings: Settings, deadline: bool) -> System:
+    """One caller and one interpreter, which by default has a compute thread for each core."""
+    command = [
+        settings.build / "benchmarks/pyplex_worker",
+        1,
+        "deadline" if deadline else "defaults",
+    ]
+    name = f"pyplex, with {'a deadline' if deadline else 'the defaults'}"
+    return System(name, 1, [command], variables=dict.fromkeys(THREAD_VARIABLES))
 
 
 def pyplex_python(settings: Settings, count: int) -> System:

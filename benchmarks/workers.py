@@ -20,14 +20,17 @@ from collections.abc import Mapping, Sequence
 from benchmarks.settings import ROOT, BenchmarkError
 
 # One compute thread for each caller, in every system.
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 def environment() -> dict[str, str]:
     return {
         **os.environ,
-        **dict.fromkeys(_THREAD_VARIABLES, "1"),
+        **dict.fromkeys(THREAD_VARIABLES, "1"),
         "TOKENIZERS_PARALLELISM": "false",
+        # Neither peer is to report on its use to its maker.
+        "OPENVINO_TELEMETRY_OPTOUT": "1",
+        "ORT_DISABLE_TELEMETRY": "1",
         "PYPLEX_PYTHON": sys.executable,
         "PYTHONPATH": str(ROOT),
     }
@@ -36,17 +39,18 @@ def environment() -> dict[str, str]:
 class Worker:
     """A worker process, in which `listeners` interpreters read commands.
 
-    Each has a pipe of its own, and replies to every command.
+    Each has a pipe of its own, and replies to every command. A variable that is None is unset.
     """
 
     def __init__(
-        self, command: Sequence[object], listeners: int, variables: Mapping[str, str]
+        self, command: Sequence[object], listeners: int, variables: Mapping[str, str | None]
     ) -> None:
         words = list(map(str, command))
         self._command = " ".join(words)
         readers, writers = zip(*(os.pipe() for _ in range(listeners)), strict=True)
         pipes = {"BENCHMARK_COMMAND_PIPES": " ".join(map(str, readers))}
         self._inputs = [os.fdopen(writer, "w") for writer in writers]
+        variables = {**environment(), **variables, **pipes}
         try:
             self._process = subprocess.Popen(
                 words,
@@ -54,7 +58,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 pass_fds=readers,
                 text=True,
-                env={**environment(), **variables, **pipes},
+                env={name: value for name, value in variables.items() if value is not None},
             )
         finally:
             for reader in readers:

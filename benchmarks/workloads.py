@@ -1,5 +1,6 @@
 """Each workload is a packaged model, an input, and the output that stock Python gives."""
 
+import importlib.metadata
 import os
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import torch
 from torch import nn
 from torch.package import PackageExporter
 
+from benchmarks import cache
 from benchmarks.models.decoding import BeamSearch
 from benchmarks.models.small_operators import SmallOperators
 from benchmarks.programs import stock
@@ -25,6 +27,18 @@ _REVIEWS = [
     "The plot makes no sense, and the actors seem to know it.",
 ]
 
+# With its two marks, this is 32 tokens to MiniLM.
+_SENTENCE = (
+    "The small library at the end of our street stays open late on most days, so that people "
+    "who work can still borrow a good book there."
+)
+_PROMPT = "The best way to learn a new language is"
+_OTHER_TEXTS = (
+    "Not bad.",
+    "It starts slowly, but the second half is as good as anything that I have seen this year.",
+    "I left early.",
+)
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -33,6 +47,8 @@ class Workload:
     input: Path
     expected: np.ndarray
     note: str = ""
+    network: str = ""  # for a model of text, the attribute that holds its tensor code
+    other_texts: tuple[str, ...] = ()  # an input of other sizes, for a compiler to see too
 
     def is_right(self, output: np.ndarray) -> bool:
         if output.shape != self.expected.shape:
@@ -52,11 +68,16 @@ def _workload(title: str, package: Path, model: Any, example: np.ndarray) -> Wor
     return Workload(title, package, package.with_suffix(".npy"), expected)
 
 
-def _export(title: str, package: Path, model: nn.Module, example: torch.Tensor) -> Workload:
+def _save(package: Path, model: nn.Module) -> None:
     warnings.filterwarnings("ignore", "TypedStorage")  # The exporter warns about its own code.
     with PackageExporter(package) as exporter:
         exporter.intern("benchmarks.models.**")
+        exporter.extern("**")
         exporter.save_pickle("model", "model.pkl", model.eval())
+
+
+def _export(title: str, package: Path, model: nn.Module, example: torch.Tensor) -> Workload:
+    _save(package, model)
     return _workload(title, package, model, example.numpy())
 
 
@@ -85,20 +106,72 @@ def decoding(folder: Path) -> Workload:
     return _export("Decoding loop", folder / "decoding.pt", model, torch.tensor([3, 14, 15, 9]))
 
 
-def resnet(folder: Path) -> Workload:
-    _run_example("resnet", folder)
-    package = folder / "resnet.pt"
-    model = stock.load_model(str(package))
-    return _workload("ResNet-18", package, model, np.load(folder / "image.npy"))
+def _real_model(
+    title: str,
+    name: str,
+    sources: list[Path],
+    write: Callable[[Path], np.ndarray],
+    network: str = "",
+) -> Workload:
+    """Keeps a model in the cache. `write` makes its package, and returns the input."""
+
+    def fill(folder: Path) -> None:
+        package = folder / f"{name}.pt"
+        example = write(package)
+        made = _workload(title, package, stock.load_model(str(package)), example)
+        np.save(folder / "expected.npy", made.expected)
+
+    versions = [importlib.metadata.version("transformers")] if network else []
+    folder = cache.folder(name, [Path(__file__), *sources, *versions], fill)
+    package, expected = folder / f"{name}.pt", np.load(folder / "expected.npy")
+    texts = _OTHER_TEXTS if network else ()
+    return Workload(title, package, package.with_suffix(".npy"), expected, "", network, texts)
 
 
-def distilbert(folder: Path) -> Workload:
-    package = folder / "sentiment.pt"
-    _run_example("sentiment", package)
-    workload = _workload("DistilBERT", package, stock.load_model(str(package)), np.array(_REVIEWS))
+def _example_sources(name: str) -> list[Path]:
+    return sorted((ROOT / "examples" / name).glob("*.py"))
+
+
+def resnet() -> Workload:
+    def write(package: Path) -> np.ndarray:
+        _run_example("resnet", package.parent)
+        return np.load(package.parent / "image.npy")
+
+    return _real_model("ResNet-18", "resnet", _example_sources("resnet"), write)
+
+
+def minilm() -> Workload:
+    def write(package: Path) -> np.ndarray:
+        from benchmarks.models.embedding import SentenceEmbedding  # It needs transformers.
+
+        _save(package, SentenceEmbedding("sentence-transformers/all-MiniLM-L6-v2"))
+        return np.array([_SENTENCE])
+
+    source = ROOT / "benchmarks/models/embedding.py"
+    return _real_model("MiniLM", "minilm", [source], write, "encoder")
+
+
+def distilbert() -> Workload:
+    def write(package: Path) -> np.ndarray:
+        _run_example("sentiment", package)
+        return np.array(_REVIEWS)
+
+    sources = _example_sources("sentiment")
+    workload = _real_model("DistilBERT", "distilbert", sources, write, "classifier")
     if workload.expected.tolist() != ["POSITIVE", "NEGATIVE"]:
         raise BenchmarkError(f"stock Python labels the reviews {workload.expected}")
     return workload
+
+
+def distilgpt2() -> Workload:
+    def write(package: Path) -> np.ndarray:
+        from benchmarks.models.generation import GreedyGeneration  # It needs transformers.
+
+        _save(package, GreedyGeneration("distilbert/distilgpt2", length=32))
+        return np.array([_PROMPT])
+
+    source = ROOT / "benchmarks/models/generation.py"
+    return _real_model("distilgpt2, 32 tokens", "distilgpt2", [source], write, "language_model")
 
 
 def identity(folder: Path, size: int) -> Workload:
@@ -106,7 +179,7 @@ def identity(folder: Path, size: int) -> Workload:
     return _export(title, folder / f"identity-{size}.pt", nn.Identity(), torch.rand(size // 4))
 
 
-def large_weights(folder: Path, layers: int, width: int) -> Workload:
+def large_weights(folder: Path, layers: int, width: int, rows: int = 1) -> Workload:
     """A call reads every weight, so all of them become resident."""
     torch.manual_seed(0)
     model = nn.Sequential(*(nn.Linear(width, width, bias=False) for _ in range(layers)))
@@ -114,7 +187,7 @@ def large_weights(folder: Path, layers: int, width: int) -> Workload:
         # This keeps the output near 1 at any depth, so that comparing it means something.
         nn.init.normal_(layer.weight, std=width**-0.5)
     title = f"{layers * width * width * 4 // MIB:,} MiB"
-    return _export(title, folder / "large.pt", model, torch.randn(1, width))
+    return _export(title, folder / "large.pt", model, torch.randn(rows, width))
 
 
 def _to_torchscript(

@@ -1,1 +1,1 @@
-"""The models' own code, which goes into their packages. It needs only torch."""
+"""The models' own code, which goes into their packages."""

@@ -1,4 +1,9 @@
-// Usage: pyplex_worker N. N threads on N interpreters, as a worker: see benchmarks/workers.py.
+// Usage: pyplex_worker N [defaults|deadline]
+//
+// N threads on N interpreters, as a worker: see benchmarks/workers.py. Each interpreter has one
+// compute thread, or with a second argument the default number. With "deadline", N must be 1, and
+// every call has a deadline.
+//
 // Its further command, "run-pinned", is "run" with each thread holding one interpreter throughout.
 #include <pyplex/pyplex.h>
 
@@ -10,10 +15,28 @@
 namespace pyplex::benchmarks {
 namespace {
 
-void serve(std::size_t interpreters) {
+tools::LoadResult runWithDeadlines(const ReplicatedObj& model, const tools::Inputs& inputs,
+                                   std::chrono::duration<double> duration) {
+  tools::LoadResult result;
+  Value& output = result.lastOutputs.emplace_back();
+  const Clock::time_point start = Clock::now();
+  Clock::time_point now = start;
+  double calls = 0;
+  do {
+    CallOptions options;
+    options.deadline = now + std::chrono::minutes(1);
+    output = model(inputs.args, inputs.kwargs, options);
+    now = Clock::now();
+    ++calls;
+  } while (now - start < duration);
+  result.callsPerSecond = calls / std::chrono::duration<double>(now - start).count();
+  return result;
+}
+
+void serve(std::size_t interpreters, const std::string& mode) {
   InterpreterOptions options;
   options.interpreters = interpreters;
-  options.computeThreads = 1;
+  if (mode.empty()) options.computeThreads = 1;
   options.imports = {"torch"};
   const InterpreterManager manager(options);
   ReplicatedObj model;
@@ -41,7 +64,10 @@ void serve(std::size_t interpreters) {
   };
   const auto runOn = [&](const std::vector<Interpreter>& pinnedTo) {
     return [&, pinnedTo](const std::string& seconds) {
-      last = tools::runClosedLoop(model, inputs, interpreters, toDuration(seconds), pinnedTo);
+      const auto duration = toDuration(seconds);
+      last = mode == "deadline"
+                 ? runWithDeadlines(model, inputs, duration)
+                 : tools::runClosedLoop(model, inputs, interpreters, duration, pinnedTo);
       return std::to_string(last.callsPerSecond);
     };
   };
@@ -65,8 +91,8 @@ void serve(std::size_t interpreters) {
 }  // namespace pyplex::benchmarks
 
 int main(int argc, char** argv) try {
-  if (argc != 2) throw pyplex::Error("benchmarks/run starts this program");
-  pyplex::benchmarks::serve(std::stoul(argv[1]));
+  if (argc != 2 && argc != 3) throw pyplex::Error("benchmarks/run starts this program");
+  pyplex::benchmarks::serve(std::stoul(argv[1]), argc == 3 ? argv[2] : "");
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

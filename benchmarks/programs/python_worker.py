@@ -48,8 +48,11 @@ class Threads:
         for index, output in enumerate(self._outputs):
             np.save(f"{prefix}{stock.INTERPRETER}-{index}.npy", stock.to_array(output))
 
+    def _example(self) -> Any:
+        return stock.to_input(self._input.copy())
+
     def _call_for(self, index: int, seconds: float) -> float:
-        model, example = self._models[index % self._copies], stock.to_input(self._input.copy())
+        model, example = self._models[index % self._copies], self._example()
         calls = 0
         with torch.no_grad():
             start = time.perf_counter()

@@ -42,7 +42,7 @@ def saved(measure):
 def test_partial_runs_make_one_report(benchmark):
     first = benchmark("--only", "small-operators").stdout
     assert first.count("| met |") + first.count("| **missed** |") == 3
-    assert first.count("| not measured |") == 4
+    assert first.count("| not measured |") == 6
     assert "| TorchScript from C++ | not run |  |  | left out with `--without` |" in first
     rates, targets = saved("small-operators")
     ours, theirs = rates["pyplex, called from C++"], rates["independent processes"]
@@ -65,6 +65,84 @@ def test_exact_counts(benchmark):
         assert 4 <= dialect["pyplex"][0] <= dialect["glibc's dynamic path"][0] < 60
     allocations = "Taking and returning a free interpreter: allocations, in the worst round"
     assert saved("call")[-1][allocations] == [0]
+    for setting in ("the defaults", "a deadline", "one compute thread"):
+        assert len(saved("call")[0][f"pyplex, with {setting}"]) == 2
+
+
+def test_only_the_chosen_systems_run(benchmark):
+    from benchmarks import machine
+
+    table = benchmark("--only", "small-operators", "--systems", "pyplex", "processes").stdout
+    rates, targets = saved("small-operators")
+    assert list(rates) == ["pyplex, called from C++", "independent processes"]
+    assert list(targets) == ["Small operators: pyplex, called from C++ / independent processes"]
+    assert table.count(f"| {machine.cpu_name()} |") == 2
+
+    refused = benchmark("--only", "decoding", "--systems", "openvino", status=1)
+    assert "decoding: none of the chosen systems runs this model" in refused.stderr
+
+
+def test_real_models_are_judged_by_the_better_engine(settings, monkeypatch):
+    from benchmarks import throughput, workloads
+    from benchmarks.results import Entry, Result
+
+    workload = workloads.one_layer(settings.folder)
+
+    def result(measure, ours, onnxruntime, openvino):
+        names = (throughput.OPTIMIZED, throughput.ONNX_RUNTIME, throughput.OPENVINO)
+        entries = list(map(Entry, names, (ours, onnxruntime, openvino)))
+        monkeypatch.setattr(throughput, "_measure", lambda *_: entries)
+        monkeypatch.setattr(workloads, measure, lambda: workload)
+        return Result(measure, "", getattr(throughput, measure)(settings))
+
+    results = [result("resnet", [8], [2], [1]), result("minilm", [8], [1], [4])]
+    assert throughput.geometric_mean(results) == []
+    assert throughput.geometric_mean([*results, result("distilbert", [8], [8], [])]) == []
+    (mean,) = throughput.geometric_mean([*results, result("distilbert", [8], [8], [1])])
+    assert mean.findings.targets[0].samples == pytest.approx([2])
+
+
+def test_a_peer_keeps_its_fastest_set_up(settings):
+    from benchmarks import compiled
+
+    class Recorded(compiled.Peer):
+        def ask(self, command, argument=None):
+            if command == "set_ups":  # The fastest of all works in only one process.
+                return ["a\tb\tc\td", "a\tb\tc"]
+            if command == "run":
+                return [{"a": 1, "b": 4, "c": 2, "d": 9}[self.last[1]]]
+            self.last = (command, argument)
+
+        def check(self, workload):
+            pass
+
+    peer = Recorded("peer", 2, [], note="version 1")
+    peer.tune(None, settings)
+    assert peer.last == ("keep", "b")
+    assert peer.note == "version 1, with b (a: 0.25; c: 0.50 of that)"
+
+
+def test_the_cache_makes_a_folder_again_only_when_it_must(tmp_path, monkeypatch):
+    from benchmarks import cache
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    program, made = tmp_path / "program", []
+
+    def fill(folder):
+        made.append(program.read_text())
+        (folder / made[-1]).touch()
+        if made[-1] == "broken":
+            raise ValueError
+
+    for text in ("old", "old", "new", "new"):
+        program.write_text(text)
+        folder = cache.folder("model", [program], fill)
+    assert [path.name for path in folder.glob("[!.]*")] == ["new"]
+    program.write_text("broken")
+    for _ in range(2):
+        with pytest.raises(ValueError):
+            cache.folder("model", [program], fill)
+    assert made == ["old", "new", "broken", "broken"]
 
 
 def test_a_wrong_output_fails(settings):
