@@ -145,6 +145,25 @@ def test_the_cache_makes_a_folder_again_only_when_it_must(tmp_path, monkeypatch)
     assert made == ["old", "new", "broken", "broken"]
 
 
+def test_a_model_is_optimised_once_for_each_pyplex(settings, tmp_path, monkeypatch):
+    """A script stands in for `pyplex optimize`, which takes minutes."""
+    from benchmarks import compiled, workloads
+    from benchmarks.settings import Unavailable
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    settings, program = dataclasses.replace(settings, build=tmp_path), tmp_path / "bin/pyplex"
+    program.parent.mkdir()
+    program.write_text('#!/bin/bash\necho "$1" >>calls; cp "$2" "${@: -1}"')
+    program.chmod(0o755)
+    for _ in range(2):
+        assert compiled.optimize(settings, workloads.one_layer(tmp_path)).package.is_file()
+    assert Path("calls").read_text() == "optimize\n"
+
+    program.write_text("#!/bin/bash\necho 'there is no compiler' >&2; exit 1")
+    with pytest.raises(Unavailable, match="cannot compile this model: there is no compiler"):
+        compiled.optimize(settings, workloads.one_layer(tmp_path))
+
+
 def test_a_wrong_output_fails(settings):
     from benchmarks import http_servers, systems, workloads
     from benchmarks.settings import BenchmarkError
