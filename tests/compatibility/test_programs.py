@@ -12,3 +12,7 @@ def test_the_loader(shell, build):
 
 def test_batching(shell, build):
     assert shell(f"'{build}/tests/compatibility/compatible_batching' \"$PYTHON\"") == "compatible\n"
+
+
+def test_the_api_for_servers(shell, build, files):
+    assert shell(f"'{build}/tests/compatibility/compatible_operating' '{files}'") == "compatible\n"

@@ -146,5 +146,38 @@ def f(method):
 
 INSTANTIATE_TEST_SUITE_P(OnMainThread, PythonsChildren, ::testing::Bool());
 
+TEST(ForkedChild, CanLogWhileTheParentsThreadsDo) {
+  InterpreterOptions options = optionsFor(2);
+  options.logger = [](const LogRecord&) {};
+  const InterpreterManager manager(options);
+  const ReplicatedObj logs = define(manager, R"(
+import logging
+def f():
+    send = logging.root.handlers[-1].emit
+    record = logging.makeLogRecord({"name": "parent", "levelno": 30})
+    for _ in range(200): send(record)
+)");
+  const ReplicatedObj forks = define(manager, R"(
+import logging, os, signal, warnings
+warnings.simplefilter("ignore")
+def f():
+    child = os.fork()
+    if child == 0:
+        signal.alarm(30)
+        logging.warning("from the child")
+        os._exit(0)
+    return os.waitpid(child, 0)[1]
+)");
+  std::atomic<bool> done{false};
+  onThreads(3, [&](int thread) {
+    // size() stands for whatever takes one of the manager's locks in the parent.
+    while (thread == 1 && !done) manager.size();
+    while (thread == 2 && !done) logs();
+    if (thread != 0) return;
+    for (int i = 0; i < 50 && !::testing::Test::HasFailure(); ++i) EXPECT_EQ(forks(), Value(0));
+    done = true;
+  });
+}
+
 }  // namespace
 }  // namespace pyplex::testing

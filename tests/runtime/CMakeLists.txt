@@ -10,7 +10,7 @@ pyplex_add_test(
 pyplex_add_test(
   runtime_python_test LABELS runtime
   SOURCES batcher_test.cpp deadline_test.cpp host_function_test.cpp lifetime_test.cpp
-          replicated_test.cpp session_test.cpp start_test.cpp)
+          replicated_test.cpp session_test.cpp start_test.cpp stuck_test.cpp warm_up_test.cpp)
 
-pyplex_add_test(runtime_torch_test LABELS runtime SOURCES tensor_test.cpp torch_threads_test.cpp
-                LIBRARIES ${CMAKE_DL_LIBS})
+pyplex_add_test(runtime_torch_test LABELS runtime LIBRARIES ${CMAKE_DL_LIBS}
+                SOURCES load_test.cpp tensor_test.cpp torch_threads_test.cpp)

@@ -157,5 +157,26 @@ TEST(Deadline, HoldsInsideAHostFunction) {
   EXPECT_EQ(define(manager, "from host import spin as f")(), Value("returned"));
 }
 
+TEST(Deadline, DuringARegistrationDoesNotLoseIt) {
+  const InterpreterManager manager(optionsFor(1));
+  manager.registerFunction("host", "register", [&](const Args&, const Kwargs&) {
+    manager.registerFunction("slow", "answer", [](const Args&, const Kwargs&) { return 42; });
+    // This operation applies it, inside the call that has the deadline.
+    return manager.acquire().eval("0").toValue();
+  });
+  const ReplicatedObj registers = define(manager, R"(
+import host, sys, types
+class Slow(types.ModuleType):
+    def __setattr__(self, name, value):
+        del Slow.__setattr__
+        while True: pass
+sys.modules["slow"] = Slow("slow")
+f = host.register
+)");
+  registers.preload();
+  EXPECT_ERROR(DeadlineExceeded, "running", registers({}, {}, CallOptions::withTimeout(1s)));
+  EXPECT_EQ(manager.acquire().global("slow", "answer")().toValue(), Value(42));
+}
+
 }  // namespace
 }  // namespace pyplex::testing

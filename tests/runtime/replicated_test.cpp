@@ -170,5 +170,55 @@ def f(text):
   EXPECT_ERROR(PythonError, "not iterable", define(manager, "def f(): return 1").stream());
 }
 
+TEST(Stream, ThatIsDroppedClosesBetweenCallsAndNotDuringOne) {
+  std::optional<ResultStream> stream;
+  const InterpreterManager manager(optionsFor(1));
+  manager.registerFunction("host", "drop", [&](const Args&, const Kwargs&) {
+    stream.reset();
+    return Value();
+  });
+  const ReplicatedObj model = define(manager, R"(
+import host, time
+class Model(list):
+    def tokens(self):
+        try: yield 1
+        finally: self.append("closed")
+    def __call__(self):
+        host.drop()
+        time.sleep(0.1)
+        self.append("called")
+f = Model()
+)");
+  stream = model.method("tokens").stream();
+  stream->next();
+  model();
+  EXPECT_EQ(model.method("copy")(), Value::list({"called", "closed"}));
+}
+
+TEST(Signature, DescribesTheCallableOrItsMethod) {
+  const InterpreterManager manager(optionsFor(1));
+  const ReplicatedObj model = define(manager, R"(
+from typing import List, Optional
+class Model:
+    def encode(self, a, /, b: Optional[List[str]] = None, *rest, c: str, **more): pass
+f = Model()
+)");
+  using Kind = Signature::Kind;
+  using Row = std::tuple<std::string, Kind, std::string, bool>;
+  const Signature signature = model.method("encode").signature(CallOptions::withTimeout(60s));
+  std::vector<Row> rows;
+  for (const auto& p : signature.parameters) {
+    rows.emplace_back(p.name, p.kind, p.annotation, p.hasDefault);
+  }
+  EXPECT_EQ(rows, (std::vector<Row>{{"a", Kind::PositionalOnly, "", false},
+                                    {"b", Kind::PositionalOrKeyword, "list[str]", true},
+                                    {"rest", Kind::VarPositional, "", false},
+                                    {"c", Kind::KeywordOnly, "str", false},
+                                    {"more", Kind::VarKeyword, "", false}}));
+  EXPECT_FALSE(signature.training);
+  EXPECT_ERROR(InvalidArgument, "a Model cannot be called", model.signature());
+  EXPECT_ERROR(PythonError, "AttributeError", model.method("missing").signature());
+}
+
 }  // namespace
 }  // namespace pyplex::testing

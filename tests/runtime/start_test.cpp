@@ -159,5 +159,12 @@ TEST_F(Start, SharesTheCoresAmongTheInterpreters) {
   EXPECT_EQ(InterpreterManager(3).options().computeThreads, std::max<std::size_t>(1, cores / 3));
 }
 
+TEST_F(Start, ResolvesAPythonWithoutStartingIt) {
+  const std::string python = InterpreterManager(optionsFor(1)).options().python;
+  EXPECT_EQ(resolvePython(), python);
+  EXPECT_EQ(resolvePython(python.substr(0, python.rfind("/bin/"))), python);
+  EXPECT_ERROR(StartError, "no-such-python", resolvePython("no-such-python"));
+}
+
 }  // namespace
 }  // namespace pyplex::testing

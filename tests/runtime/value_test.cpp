@@ -3,7 +3,9 @@
 #include <dlpack/dlpack.h>
 
 #include <limits>
+#include <map>
 #include <sstream>
+#include <unordered_map>
 
 #include "tests/support/support.h"
 
@@ -81,6 +83,32 @@ TEST(Tensor, CrossesDLPackWithoutACopyAndKeepsItsOwner) {
   managed = Tensor::zeros({2}, DType::UInt8).toDLPack();
   managed->dl_tensor.dtype.bits = 4;
   EXPECT_ERROR(ConversionError, "sub-byte", Tensor::fromDLPack(managed));
+}
+
+TEST(Value, ComesFromStandardContainers) {
+  EXPECT_EQ(Value(std::vector<std::string>{"a", "b"}), Value::list({"a", "b"}));
+  EXPECT_EQ(Value(std::vector{true, false}), Value::list({true, false}));
+  EXPECT_EQ(Value(std::array{1.5, 2.5}), Value::list({1.5, 2.5}));
+  EXPECT_EQ(Value(std::vector<std::vector<int>>{{1}, {}}),
+            Value::list({Value::list({1}), Value::list({})}));
+  EXPECT_EQ(Value(std::map<std::string, Value>{{"a", 1}, {"b", "x"}}),
+            Value::dict({{"a", 1}, {"b", "x"}}));
+  EXPECT_EQ(Value(std::unordered_map<int, std::vector<int>>{{1, {2}}}),
+            Value::dict({{1, Value::list({2})}}));
+  // Braces around arguments must not turn them into one list.
+  const Args two{1, 2};
+  EXPECT_EQ(Args{two}.size(), 2U);
+  EXPECT_EQ((Args{std::vector{1, 2}}).size(), 1U);
+}
+
+TEST(Error, HasASummaryWithoutTracebacks) {
+  EXPECT_EQ(QueueFull("it is full").summary(), "it is full");
+  EXPECT_EQ(PythonError("KeyError", "", "Traceback...").summary(), "KeyError");
+  EXPECT_EQ(PythonError("ValueError", "two\nlines\n", "Traceback...").summary(),
+            "ValueError: two\nlines");
+  EXPECT_EQ(
+      PythonError("RuntimeError", "Traceback of TorchScript:\n  source\nthe cause\n", "").summary(),
+      "RuntimeError: the cause");
 }
 
 }  // namespace

@@ -1,0 +1,122 @@
+// Warming up, while interpreters come and go.
+
+#include <atomic>
+#include <mutex>
+
+#include "tests/runtime/blocker.h"
+
+namespace pyplex::testing {
+namespace {
+
+constexpr const char* kRecorder = R"(
+class Recorder(list):
+    def __call__(self, item, times=1):
+        self.append(item)
+        return item * times
+f = Recorder()
+)";
+
+void expectEachHasSeen(const InterpreterManager& manager, const ReplicatedObj& recorder,
+                       const std::vector<int>& items) {
+  for (const Interpreter& interpreter : manager.allInstances()) {
+    const InterpreterSession session = interpreter.acquireSession();
+    EXPECT_EQ(recorder.method("copy")(), Value(items)) << "interpreter " << interpreter.index();
+  }
+}
+
+TEST(WarmUp, RunsEverySampleEverywhereAndReturnsTheResults) {
+  const InterpreterManager manager(optionsFor(2));
+  const ReplicatedObj recorder = define(manager, kRecorder);
+  EXPECT_EQ(recorder.warmUpWith({{{1}}, {{2}, {{"times", 3}}}}), (std::vector<Value>{1, 6}));
+  EXPECT_TRUE(recorder.warmUpWith({}).empty());
+  manager.grow(1);
+  expectEachHasSeen(manager, recorder, {1, 2});
+}
+
+TEST(WarmUp, RollsThroughHalfOfTheInterpretersAtATime) {
+  std::atomic<int> inside{0};
+  std::atomic<int> calls{0};
+  const InterpreterManager manager(optionsFor(3));
+  manager.registerFunction("host", "visit", [&](const Args&, const Kwargs&) {
+    EXPECT_EQ(++inside, 1);
+    std::this_thread::sleep_for(20ms);
+    --inside;
+    return ++calls;
+  });
+  define(manager, "from host import visit as f").warmUpWith({{}}, {.rolling = true});
+  EXPECT_EQ(calls, 3);
+}
+
+TEST(WarmUp, ReachesAnInterpreterThatIsAddedMeanwhile) {
+  const InterpreterManager manager(optionsFor(1));
+  const ReplicatedObj recorder = define(manager, kRecorder);
+  std::future<void> warming;
+  {
+    const InterpreterSession busy = manager.acquire();
+    warming = std::async(std::launch::async, [&] { recorder.warmUp({7}); });
+    ASSERT_TRUE(eventually([&] { return manager.stats().queued == 1; }));
+    manager.grow(1);
+  }
+  warming.get();
+  expectEachHasSeen(manager, recorder, {7});
+}
+
+TEST(WarmUp, ReachesAnInterpreterThatIsBusyWithEarlierWarmUps) {
+  const InterpreterManager manager(impatientOptions(1));
+  Blocker blocker(manager);
+  const ReplicatedObj slow = define(manager, R"(
+import blocker, os
+def f(): os.environ["PYPLEX_INTERPRETER"] == "1" and blocker.block()
+)");
+  slow.warmUp();
+  std::future<void> growing = std::async(std::launch::async, [&] { manager.grow(1); });
+  blocker.awaitEntry();
+  const ReplicatedObj recorder = define(manager, kRecorder);
+  recorder.warmUp({7});
+  blocker.release();
+  growing.get();
+  expectEachHasSeen(manager, recorder, {7});
+}
+
+TEST(WarmUp, ThatNowThrowsFailsOnlyItsOwnModel) {
+  std::mutex mutex;
+  std::string logged;
+  std::atomic<bool> isBroken{false};
+  InterpreterOptions options = optionsFor(1);
+  options.logger = [&](const LogRecord& record) {
+    const std::lock_guard lock(mutex);
+    logged += record.message;
+  };
+  const InterpreterManager manager(options);
+  const ReplicatedObj fragile = manager.replicate(
+      [&](InterpreterSession& session) { return session.eval(isBroken ? "missing_name" : "int"); });
+  const ReplicatedObj recorder = define(manager, kRecorder);
+  fragile.preload();
+  recorder.warmUp({7});
+
+  isBroken = true;
+  manager.replace(0);
+  expectEachHasSeen(manager, recorder, {7});
+  EXPECT_NE(logged.find("missing_name"), std::string::npos);
+  EXPECT_ERROR(PythonError, "missing_name", fragile());
+  isBroken = false;
+  EXPECT_EQ(fragile(), Value(0));
+}
+
+TEST(WarmUp, ThatLeavesANewInterpreterStuckIsNotRepeated) {
+  const InterpreterManager manager(impatientOptions(1));
+  const Blocker blocker(manager);
+  const ReplicatedObj hangsLater = define(manager, R"(
+import blocker, os
+def f(): os.environ["PYPLEX_INTERPRETER"] == "1" and blocker.block()
+)");
+  hangsLater.preload();
+  hangsLater.warmUp({}, {}, CallOptions::withTimeout(1s));
+  EXPECT_ERROR(StartError, "did not stop after its deadline", manager.grow(1));
+  EXPECT_EQ(manager.size(), 1U);
+  manager.grow(1);
+  EXPECT_EQ(manager.stats().stuck, 0U);
+}
+
+}  // namespace
+}  // namespace pyplex::testing
