@@ -9,6 +9,7 @@
 #include "runtime/manager/dlopen_check.h"
 #include "runtime/manager/settings.h"
 #include "runtime/replicas/warm_up.h"
+#include "runtime/values/failures.h"
 
 namespace pyplex::detail {
 namespace {
@@ -52,11 +53,13 @@ void warnIfTorchWouldNotFit(const EngineConfig& config, Host& host, const base::
 std::shared_ptr<ManagerState> ManagerState::create(InterpreterOptions options) {
   auto state = std::make_shared<ManagerState>(std::move(options));
   if (state->options_.replacement.limit == 0) return state;
-  state->replacer_ =
-      std::make_shared<Replacer>(state->replicator_.scheduler, state->options_.replacement,
-                                 [weak = std::weak_ptr(state)](std::size_t index) {
-                                   if (const auto self = weak.lock()) self->replace(index);
-                                 });
+  const auto replace = [weak = std::weak_ptr(state)](std::size_t index) {
+    if (const auto self = weak.lock()) self->replace(index);
+  };
+  state->replacer_ = explainingThreadFailure([&] {
+    return std::make_shared<Replacer>(state->replicator_.scheduler, state->options_.replacement,
+                                      replace);
+  });
   state->scheduler().onStuck = [weak = std::weak_ptr(state->replacer_)](const auto& worker) {
     if (const auto replacer = weak.lock()) replacer->watch(worker);
   };
@@ -67,7 +70,8 @@ ManagerState::ManagerState(InterpreterOptions options)
     : options_(completeOptions(std::move(options))),
       config_(configureEngines(options_)),
       hostEnvironment_(copyHostEnvironment()),
-      replicator_{std::make_shared<Scheduler>(options_), std::make_shared<WarmUpList>()} {}
+      replicator_{explainingThreadFailure([this] { return std::make_shared<Scheduler>(options_); }),
+                  std::make_shared<WarmUpList>()} {}
 
 void ManagerState::grow(std::size_t count) {
   scheduler().host().requireNoFork();
