@@ -51,10 +51,12 @@ class BatchQueue : public std::enable_shared_from_this<BatchQueue> {
   bool mustRunAlone(const Member& member) const;
   /// Throws if the model's call cannot be queued, and then never calls `done`.
   void runAlone(const Member& member, ResultCallback done);
-  /// The same. Without `done`, the caller waits for the call that it returns.
+  /// Puts the call into a batch, or throws as runAlone does. Without `done`, the caller waits for
+  /// the call that it returns.
   std::shared_ptr<ScheduledCall> enqueue(Member member, ResultCallback done);
   void addToBatch(Member member, bool bounded);
-  /// The caller has the lock, and drops `late` after it: inputs have the host's owners.
+  /// Moves the members whose deadlines have passed into `late`. The caller holds mutex_, and
+  /// destroys `late` after unlocking, since freeing an input tensor may run the host's code.
   void removeLateMembers(std::list<Member>& late) noexcept;
 
   /// Launches the batches that are full or due, as far as there are interpreters for them.

@@ -12,7 +12,8 @@ Host::Host(Logger logger) {
 }
 
 std::shared_ptr<const Host::Logger> Host::logger() const noexcept {
-  // In a child the lock's holder may be missing, and nothing changes the logger.
+  // A forked child must not lock: a thread of the parent may have held the mutex at the fork. It
+  // need not either, since nothing in a child changes the logger.
   if (inForkedChild()) return logger_;
   const std::lock_guard lock(mutex_);
   return logger_;

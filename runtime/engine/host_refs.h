@@ -44,9 +44,9 @@ class HostRef {
 /// Any thread may call it. A forked child leaves the list alone, since the lock may be held.
 class HostRefs {
  public:
-  /// The first moment.
+  /// Drops each HostRef's `untilFinalized` part. Call it once Python has been finalised.
   void dropAfterFinalizing() noexcept;
-  /// The second.
+  /// Frees the remaining HostRefs. Call it once the interpreter's memory has gone.
   void releaseAll() noexcept;
 
  private:

@@ -28,7 +28,7 @@ bool ReleaseQueue::flush(const PyplexBridge& bridge) noexcept {
   const bool hadReplica = std::any_of(batch.begin(), batch.end(), [](PyplexGarbage item) {
     return item.kind == PyplexGarbageKind::Replica;
   });
-  // With the batch's room back, add() seldom allocates, and so seldom risks a leak.
+  // Reusing the vector's capacity means that add() seldom allocates, and so seldom risks a leak.
   batch.clear();
   const std::lock_guard lock(mutex_);
   if (items_.empty() && batch.capacity() <= kMaxSpareRoom) items_.swap(batch);

@@ -21,7 +21,7 @@ void Replacer::watch(const std::shared_ptr<Worker>& worker) {
 }
 
 void Replacer::replaceIfStillStuck(const std::shared_ptr<Worker>& worker) {
-  // One that recovered and then stuck again is being watched anew.
+  // An interpreter that recovered and then stuck again has a later check of its own.
   const auto stuckFor =
       std::chrono::ceil<std::chrono::milliseconds>(Clock::now() - worker->slot().stuckSince.load());
   const Workers current = scheduler_->workers();

@@ -70,11 +70,11 @@ class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
   const Clock::duration loadTime_;
   const std::uint64_t id_;
 
-  /// Guards these two.
+  /// Guards make_ and holders_.
   std::mutex mutex_;
   /// Null after drop().
   std::shared_ptr<const MakeReplica> make_;
-  /// Those that have been given a replica to keep.
+  /// The interpreters that hold a replica.
   std::vector<std::weak_ptr<Worker>> holders_;
 };
 

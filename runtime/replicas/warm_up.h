@@ -1,8 +1,9 @@
 // Loading and calling a replica in every interpreter, those added later included.
 //
 // A warm-up and a new interpreter may arrive at the same time, and neither may miss the other. So
-// each works until it finds, under one lock, that it has met all of the other kind, and joins its
-// own list under that same lock.
+// run() goes on until it finds, under mutex_, that it has visited every admitted interpreter, and
+// admit() until it finds that it has repeated every remembered warm-up. Each then adds itself to
+// its list before it unlocks.
 #pragma once
 
 #include <pyplex/replicated_obj.h>
@@ -49,7 +50,8 @@ class WarmUpList {
   };
 
   void repeat(const Entry& entry, const Workers& workers);
-  /// The caller has the lock, and drops the result after it: samples have the host's owners.
+  /// Removes and returns the matching entries. The caller holds mutex_, and destroys the result
+  /// after unlocking, since freeing a sample's tensor may run the host's code.
   template <typename Predicate>
   std::list<Entry> extract(Predicate matches) noexcept;
 
@@ -58,7 +60,7 @@ class WarmUpList {
   /// In the order of their numbers.
   std::list<Entry> entries_;
   std::uint64_t lastNumber_ = 0;
-  /// Those that have been admitted. Some may have been replaced since.
+  /// The admitted interpreters. Some may have been replaced since.
   std::vector<std::weak_ptr<Worker>> members_;
 };
 

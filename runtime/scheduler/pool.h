@@ -87,7 +87,7 @@ class Pool {
   std::size_t maxLeases() const noexcept;
   /// The most bounded waiters that it allows.
   std::size_t bound() const noexcept { return bound_; }
-  /// For when a slot has become stuck. Wakes those who do not wait for such a slot.
+  /// Call it when a slot has become stuck. It wakes the waiters that chose skipIfStuck().
   void noteStuck() noexcept { dispatch(std::unique_lock(mutex_)); }
 
   /// A lease on a free slot, or null. Looking starts at index `preferred`.

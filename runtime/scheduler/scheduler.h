@@ -52,7 +52,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   /// The same, for one interpreter.
   InterpreterSession reuseOrAcquire(Worker& worker);
 
-  /// Those in rotation, by index. Empty once the pool has closed.
+  /// The workers in rotation, by index. Empty once the pool has closed.
   Workers workers() const;
   ManagerStats stats() const;
 
@@ -61,7 +61,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   /// still running at the deadline.
   bool stop(Clock::time_point deadline) noexcept;
 
-  /// Runs the host's code for the timer, which must stay free to expire other calls.
+  /// Runs the host's code on a separate thread, so that the timer stays free to expire other calls.
   void notify(const std::function<void()>& task) noexcept;
 
   Host& host() const noexcept { return *host_; }

@@ -27,7 +27,7 @@ class Worker final : public Engine {
   static std::shared_ptr<Worker> create(const std::shared_ptr<Scheduler>& scheduler,
                                         std::shared_ptr<const EngineConfig> config,
                                         std::size_t index);
-  /// The one that the object lives in.
+  /// The worker whose interpreter the object lives in.
   static Worker& of(const Obj& object) noexcept;
 
   /// For create() only.
@@ -41,7 +41,8 @@ class Worker final : public Engine {
   std::future<void> launch(std::vector<std::string> environment);
   /// Refuses new work, and lets the main thread finalise once the running work ends.
   void stop() noexcept;
-  /// Waits for that. Returns false at the deadline, and at once for the interpreter's own code.
+  /// Waits for the main thread to end. Returns false at the deadline, and at once if the caller is
+  /// code that this interpreter is running.
   bool awaitFinish(Clock::time_point deadline) noexcept;
   bool hasFinished() const noexcept { return hasFinished_.load(std::memory_order_acquire); }
 

@@ -14,7 +14,7 @@ DLTensor detail::describeDLPack(const Tensor& tensor) noexcept {
   described.device = {static_cast<DLDeviceType>(tensor.device().type), tensor.device().index};
   described.ndim = static_cast<int>(tensor.dim());
   described.dtype = toDLPackType(tensor.dtype());
-  // DLPack's receivers only read these.
+  // DLPack's pointers to the shape and the strides are not const, but receivers only read them.
   described.shape = const_cast<std::int64_t*>(tensor.shape().data());
   described.strides = const_cast<std::int64_t*>(tensor.strides().data());
   return described;

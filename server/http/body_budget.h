@@ -22,7 +22,7 @@ class BodyBudget {
     Share& operator=(Share&& other) noexcept;
     ~Share() { release(); }
 
-    /// Throws RequestError if growTo(bytes) would right now. It takes nothing, so that a client
+    /// Throws RequestError if growTo(bytes) would fail now. It reserves nothing, so that a client
     /// cannot shut out others by announcing a body that it does not send.
     void checkRoomFor(std::size_t bytes) const;
     /// Throws RequestError if the budget has no room, and then stays as it was.

@@ -64,7 +64,8 @@ class Binder {
 
   std::vector<Parameter> parameters_;
   std::vector<TensorSpec> specs_;
-  /// For all of specs_, so that an input's place does not depend on which others are sent.
+  /// Worked out once for all of specs_, so that an input's place does not depend on which others
+  /// are sent.
   Matches specMatches_;
   bool takesMoreArgs_ = false;
   bool takesMoreKwargs_ = false;

@@ -15,7 +15,8 @@ namespace pyplex::server {
 constexpr std::size_t kMaxTensors = 4096;
 constexpr std::size_t kMaxDimensions = 32;
 constexpr std::size_t kMaxElements = std::size_t{1} << 31;
-/// In all of a request's BYTES inputs. Each becomes a Python object, many times its size.
+/// The maximum number of elements in all of a request's BYTES inputs. Each becomes a Python object,
+/// many times its size.
 constexpr std::size_t kMaxStrings = std::size_t{1} << 20;
 /// About what a list, or a string or a number in one, takes on its way to a model.
 constexpr std::size_t kBytesPerObject = 176;

@@ -15,7 +15,7 @@ using Outputs = std::vector<NamedTensor>;
 /// A dict of the result's arrays, by name. If there are `specs`, they choose and rename the arrays.
 Value selectOutputs(const Value& result, const std::vector<TensorSpec>& specs);
 
-/// Converts such a dict, and checks it against the same `specs`. Tensors are not copied.
+/// Converts selectOutputs's dict, and checks it against the same `specs`. Tensors are not copied.
 Outputs toOutputs(const Value& selected, const std::vector<TensorSpec>& specs);
 
 }  // namespace pyplex::server

@@ -24,7 +24,7 @@ enum class Endpoint : std::uint8_t {
 /// Get includes HEAD.
 enum class Method : std::uint8_t { Get, Post };
 
-/// What a client needs: nothing, the token if there is one, or that and --allow-load.
+/// What a client needs: nothing; the token, if the server has one; or the token and --allow-load.
 enum class Permission : std::uint8_t { None, Token, AllowLoad };
 
 struct Route {

@@ -19,7 +19,7 @@ struct BatchingConfig {
 
 /// Times are in seconds.
 struct ModelConfig {
-  /// "package/resource"
+  /// Which pickle of a torch.package to load, as "package/resource".
   std::string pickle;
   std::string method;
   bool callsEval = false;

@@ -147,7 +147,7 @@ void ModelManager::refresh() {
     try {
       load(name, source, true);
     } catch (const RequestError&) {
-      continue;  // It is in the log and in the index.
+      continue;  // The failure is in the log and in the index.
     }
   }
 }

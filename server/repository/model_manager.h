@@ -38,9 +38,10 @@ class ModelManager {
   /// An empty version means the highest. Throws RequestError.
   std::shared_ptr<Model> find(std::string_view name, std::string_view version) const;
   Versions versionsOf(std::string_view name) const;
-  /// Whether each model can serve, of those that were there at the start or have served since.
+  /// Whether each model can serve. It lists the models that were on disk at the start or have
+  /// served since.
   std::map<std::string, bool> readiness() const;
-  /// It reads the disk.
+  /// The repository's index. It reads the disk, to include the models that are not loaded.
   std::vector<IndexEntry> index() const;
 
   /// Reads a model's files again. Its new versions replace the old ones once they are all warm.
@@ -55,7 +56,7 @@ class ModelManager {
   struct Entry {
     ModelState state = ModelState::Loading;
     Versions versions{};
-    /// Whether the server is unready without it.
+    /// Whether the server's readiness depends on this model.
     bool isExpected = false;
     /// What went wrong, if it has Failed.
     std::string failure{};
