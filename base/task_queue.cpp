@@ -19,6 +19,15 @@ void TaskQueue::serve() {
   while (const std::function<void()> task = next()) task();
 }
 
+void TaskQueue::serveOne() {
+  if (const std::function<void()> task = next()) task();
+}
+
+bool TaskQueue::isEmpty() const noexcept {
+  const std::lock_guard lock(mutex_);
+  return tasks_.empty();
+}
+
 std::function<void()> TaskQueue::next() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return closed_ || !tasks_.empty(); });

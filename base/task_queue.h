@@ -22,6 +22,9 @@ class TaskQueue {
   bool post(std::function<void()> task);
   /// Runs tasks on this thread, until the queue is closed and empty.
   void serve();
+  /// Runs the next task on this thread, unless the queue is closed and empty.
+  void serveOne();
+  bool isEmpty() const noexcept;
   void close() noexcept;
   /// Drops the tasks that have not started.
   void clear() noexcept;
@@ -30,7 +33,7 @@ class TaskQueue {
   std::function<void()> next();
 
   /// Guards tasks_ and closed_. No task runs or is destroyed under it.
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::function<void()>> tasks_;
   bool closed_ = false;

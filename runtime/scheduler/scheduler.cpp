@@ -7,6 +7,22 @@
 #include "runtime/scheduler/worker.h"
 
 namespace pyplex::detail {
+namespace {
+
+/// Runs the callbacks that wait behind one that blocks, so that they run before the manager has
+/// gone. Any of them may block too, so each gets a thread of its own and a short wait. If several
+/// do block, the rest are left to the queue's own thread: a callback must run once, even if late.
+void runWaitingCallbacks(const std::shared_ptr<base::TaskQueue>& closedQueue) {
+  constexpr int kMaxBlocked = 4;
+  constexpr std::chrono::milliseconds kWait{100};
+  for (int blocked = 0; blocked < kMaxBlocked && !closedQueue->isEmpty();) {
+    base::TaskThreads spare;
+    spare.post([closedQueue] { closedQueue->serveOne(); });
+    if (!spare.finish(base::fromNow(kWait))) ++blocked;
+  }
+}
+
+}  // namespace
 
 Scheduler::Scheduler(const InterpreterOptions& options)
     : host_(std::make_shared<Host>(options.logger)),
@@ -53,8 +69,7 @@ bool Scheduler::stop(Clock::time_point deadline) noexcept {
   while (const auto call = takeTracked()) call->expire(ScheduledCall::Reason::Shutdown);
   timer_.stop();
   if (notifier_.finish(deadline)) return true;
-  // One callback blocks. Those behind it must still run once, and before the manager has gone.
-  notifier_.queue()->serve();
+  catchAll([this] { runWaitingCallbacks(notifier_.queue()); });
   return false;
 }
 

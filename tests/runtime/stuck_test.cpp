@@ -132,6 +132,26 @@ TEST(Shutdown, ReportsWhetherEverythingEnded) {
   EXPECT_THROW(manager.replace(0), ShutdownError);
 }
 
+TEST(Shutdown, RunsTheCallbacksBehindThoseThatBlockBeforeItReturns) {
+  const InterpreterManager manager(optionsFor(1));
+  const ReplicatedObj model = define(manager, "f = int");
+  std::promise<void> release;
+  const auto started = std::make_shared<std::atomic<int>>(0);
+  // The first two block.
+  const ResultCallback callback = [started, released = release.get_future().share()](
+                                      const Value&, const std::exception_ptr&) {
+    if (++*started <= 2) released.wait();
+  };
+  {
+    const InterpreterSession busy = manager.acquire();
+    for (int i = 0; i < 10; ++i) model.callAsync({}, {}, CallOptions::withTimeout(1ms), callback);
+    ASSERT_TRUE(eventually([&] { return *started == 1 && manager.stats().queued == 0; }));
+  }
+  EXPECT_FALSE(manager.shutdown(Clock::now()));
+  EXPECT_EQ(*started, 10);
+  release.set_value();
+}
+
 TEST(Shutdown, RunsNoneOfTheHostsCodeAfterItsDeadline) {
   const InterpreterManager manager(impatientOptions(2));
   Blocker blocker(manager);
