@@ -33,7 +33,7 @@ std::vector<std::string> cgroupFolders(const std::string& controller, const Cgro
     std::string_view path = takeUntil(lines, '\n');
     if (takeUntil(path, ':').empty()) continue;
     // Version 2 has one hierarchy, which names no controller. Version 1 mounts one for each.
-    const std::string controllers = "," + std::string(takeUntil(path, ':')) + ",";
+    const std::string controllers = std::string(",").append(takeUntil(path, ':')) + ",";
     const bool isUnified = controllers == ",,";
     if (!isUnified && controllers.find("," + controller + ",") == std::string::npos) continue;
     // A container may see only the last part of the path, mounted as the root.

@@ -11,16 +11,19 @@ bool TaskQueue::post(std::function<void()> task) {
     if (closed_) return false;
     tasks_.push_back(std::move(task));
   }
+  posts_.fetch_add(1, std::memory_order_relaxed);
   changed_.notify_one();
   return true;
 }
 
 void TaskQueue::serve() {
-  while (const std::function<void()> task = next()) task();
+  Spinner spinner;
+  while (const std::function<void()> task = next(spinner)) task();
 }
 
 void TaskQueue::serveOne() {
-  if (const std::function<void()> task = next()) task();
+  Spinner spinner;
+  if (const std::function<void()> task = next(spinner)) task();
 }
 
 bool TaskQueue::isEmpty() const noexcept {
@@ -28,8 +31,14 @@ bool TaskQueue::isEmpty() const noexcept {
   return tasks_.empty();
 }
 
-std::function<void()> TaskQueue::next() {
+std::function<void()> TaskQueue::next(Spinner& spinner) {
   std::unique_lock lock(mutex_);
+  if (tasks_.empty() && !closed_) {
+    const std::size_t seen = posts_.load(std::memory_order_relaxed);
+    lock.unlock();
+    spinner.spinUntil([&] { return posts_.load(std::memory_order_relaxed) != seen; });
+    lock.lock();
+  }
   changed_.wait(lock, [this] { return closed_ || !tasks_.empty(); });
   if (tasks_.empty()) return {};
   std::function<void()> task = std::move(tasks_.front());

@@ -1,6 +1,7 @@
 // Handing work to other threads.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstddef>
 #include <deque>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "base/spinner.h"
 #include "base/usage_gate.h"
 
 namespace pyplex::base {
@@ -30,13 +32,15 @@ class TaskQueue {
   void clear() noexcept;
 
  private:
-  std::function<void()> next();
+  std::function<void()> next(Spinner& spinner);
 
   /// Guards tasks_ and closed_. No task runs or is destroyed under it.
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::function<void()>> tasks_;
   bool closed_ = false;
+  /// Goes up after each post has unlocked, so that a thread that spins on it finds the lock free.
+  std::atomic<std::size_t> posts_{0};
 };
 
 /// A queue with threads of its own. Destroying it closes the queue and does not wait: the threads

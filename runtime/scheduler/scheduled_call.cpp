@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/spinner.h"
 #include "runtime/scheduler/thread_lease.h"
 #include "runtime/scheduler/worker.h"
 
@@ -185,6 +186,8 @@ void ScheduledCall::markEnded() noexcept {
 }
 
 Value ScheduledCall::wait() {
+  thread_local base::Spinner spinner;
+  spinner.spinUntil([this] { return isDelivered_.load(std::memory_order_relaxed); });
   std::unique_lock lock(mutex_);
   const auto hasOutcome = [this] { return hasOutcome_; };
   if (deadline_ && !changed_.wait_until(lock, *deadline_, hasOutcome)) {
@@ -287,6 +290,7 @@ void ScheduledCall::deliver(std::unique_lock<std::mutex> lock, Value result,
     error_ = error;
   }
   lock.unlock();
+  isDelivered_.store(true, std::memory_order_relaxed);
   changed_.notify_all();
   neverStarted = nullptr;
   kept = nullptr;

@@ -3,6 +3,7 @@
 
 #include <pyplex/replicated_obj.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <future>
 #include <memory>
@@ -96,6 +97,8 @@ class ScheduledCall final : public Pool::Waiter,
   /// Dropped by whoever takes the call out of the pool's queue.
   std::shared_ptr<ScheduledCall> selfWhileQueued_;
   PyplexInterruptTarget interruptTarget_{};
+  /// Set once the outcome is there and the lock is free again, for wait() to spin on.
+  std::atomic<bool> isDelivered_{false};
 
   /// Guards the rest.
   std::mutex mutex_;
