@@ -54,7 +54,13 @@ void ScheduledCall::submit(Scheduler& scheduler, CallRequest request, ResultCall
   const auto call =
       std::make_shared<ScheduledCall>(scheduler, std::move(request), std::move(done), whose);
   if (call->isInterruptible()) call->tracked_ = scheduler.track(call);
-  call->enqueue(wanted, wanted == nullptr);
+  try {
+    call->enqueue(wanted, wanted == nullptr);
+  } catch (...) {
+    // A shutdown may have found the tracked call already. Then `done` has the only outcome.
+    if (call->withdraw()) throw;
+    return;
+  }
   // The call is on its way, so this must not throw. Without a timer it merely ends late.
   catchAll([&] { call->watchDeadline(); });
 }

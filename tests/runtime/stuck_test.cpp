@@ -152,6 +152,35 @@ TEST(Shutdown, RunsTheCallbacksBehindThoseThatBlockBeforeItReturns) {
   release.set_value();
 }
 
+TEST(Shutdown, NeverCallsBackACallThatItRefused) {
+  for (int round = 0; round < 5; ++round) {
+    std::atomic<int> accepted{0};
+    std::atomic<int> answered{0};
+    std::atomic<bool> hasShutDown{false};
+    const InterpreterManager manager(optionsFor(1));
+    const ReplicatedObj model = define(manager, "f = int");
+    std::vector<std::thread> callers(3);
+    for (std::thread& caller : callers) {
+      caller = std::thread([&] {
+        while (!hasShutDown) {
+          try {
+            model.callAsync({}, {}, {},
+                            [&](const Value&, const std::exception_ptr&) { ++answered; });
+            ++accepted;
+          } catch (const Error&) {
+            continue;
+          }
+        }
+      });
+    }
+    EXPECT_TRUE(eventually([&] { return answered > 0; }));
+    EXPECT_TRUE(manager.shutdown(Clock::time_point::max()));
+    hasShutDown = true;
+    for (std::thread& caller : callers) caller.join();
+    EXPECT_EQ(answered.load(), accepted.load());
+  }
+}
+
 TEST(Shutdown, RunsNoneOfTheHostsCodeAfterItsDeadline) {
   const InterpreterManager manager(impatientOptions(2));
   Blocker blocker(manager);
