@@ -20,7 +20,11 @@ std::string wholeText(const std::string& type, const std::string& message,
 
 std::string Error::summary() const {
   const auto* python = dynamic_cast<const PythonError*>(this);
-  if (python == nullptr) return what();
+  if (python == nullptr) {
+    // It may end with the what() of the PythonError that caused it, as a StartError does.
+    const std::string_view text = what();
+    return std::string(text.substr(0, text.find("\nTraceback (most recent call last)")));
+  }
   std::string_view message = base::trimmed(python->message());
   // TorchScript's message is a traceback, with the model's source, and then a line with the cause.
   if (message.find("Traceback of TorchScript") != std::string_view::npos) {

@@ -103,6 +103,9 @@ TEST(Value, ComesFromStandardContainers) {
 
 TEST(Error, HasASummaryWithoutTracebacks) {
   EXPECT_EQ(QueueFull("it is full").summary(), "it is full");
+  const PythonError cause("KeyError", "1", "Traceback (most recent call last):\n  source\n");
+  EXPECT_EQ(StartError(std::string("cannot start: ") + cause.what()).summary(),
+            "cannot start: KeyError: 1");
   EXPECT_EQ(PythonError("KeyError", "", "Traceback...").summary(), "KeyError");
   EXPECT_EQ(PythonError("ValueError", "two\nlines\n", "Traceback...").summary(),
             "ValueError: two\nlines");
