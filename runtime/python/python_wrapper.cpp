@@ -16,7 +16,7 @@ namespace pyplex::detail {
 namespace {
 
 constexpr int kTimeoutMilliseconds = 30000;
-constexpr std::size_t kLongestAnswer = 65536;
+constexpr std::size_t kMaxAnswerBytes = 65536;
 
 /// Returns 0, or the error's number.
 int spawn(const std::string& wrapper, int output, pid_t& child) {
@@ -35,7 +35,7 @@ int spawn(const std::string& wrapper, int output, pid_t& child) {
 /// Reads up to the end of the output. Returns false if the child must be stopped.
 bool readAnswer(int input, std::string& answer) {
   std::array<char, 4096> buffer{};
-  while (answer.size() < kLongestAnswer) {
+  while (answer.size() < kMaxAnswerBytes) {
     pollfd ready{input, POLLIN, 0};
     if (TEMP_FAILURE_RETRY(poll(&ready, 1, kTimeoutMilliseconds)) <= 0) return false;
     const ssize_t size = TEMP_FAILURE_RETRY(read(input, buffer.data(), buffer.size()));
