@@ -110,6 +110,8 @@ std::vector<Value> WarmUpList::run(ReplicaSet& replicas, WarmUp warmUp) {
     if (next.empty()) break;
     lock.unlock();
     if (Value some = runOnEach(next, work, options.deadline); !some.isNone()) results = some;
+    // Those calls ignore an interpreter that has stopped, since it may only have been replaced.
+    if (scheduler.workers().empty()) throwShutdown();
     visited.insert(visited.end(), next.begin(), next.end());
   }
   if (results.isNone()) {
