@@ -128,6 +128,12 @@ struct PyplexGarbage {
   void* pointer;
 };
 
+/// Calls of compiled regions. The runtime owns it, and both sides use atomic operations on it.
+struct PyplexRegionCounts {
+  std::uint64_t compiled;
+  std::uint64_t eager;
+};
+
 struct PyplexBridge {
   std::uint32_t version;
 
@@ -152,6 +158,9 @@ struct PyplexBridge {
 
   /// A hash of this header and of the Python files, whose functions the runtime calls by name.
   const char* stamp;
+
+  /// Call it before `start`. The counts must last until `finalize` returns.
+  void (*countRegionsIn)(PyplexRegionCounts* counts);
 };
 
 /// The bridge's one exported symbol.

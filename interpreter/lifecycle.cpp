@@ -8,6 +8,7 @@
 #include "interpreter/dlpack_codes.h"
 #include "interpreter/interrupt.h"
 #include "interpreter/native_module.h"
+#include "interpreter/region.h"
 #include "interpreter/support.h"
 
 namespace pyplex::bridge {
@@ -165,7 +166,8 @@ constexpr PyplexBridge kBridge{kPyplexBridgeVersion,
                                release,
                                interrupt,
                                pyplexWalkPythonStack,
-                               kPyplexBridgeStamp};
+                               kPyplexBridgeStamp,
+                               countRegionsIn};
 
 }  // namespace
 }  // namespace pyplex::bridge

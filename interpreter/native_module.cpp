@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "interpreter/region.h"
 #include "interpreter/torch_interop.h"
 
 namespace pyplex::bridge {
@@ -85,6 +86,7 @@ PyObject* initNativeModule() {
   mappingType = reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&mappingSpec));
   if (mappingType == nullptr) return nullptr;
   PyObject* module = PyModule_Create(&definition);
+  if (module != nullptr && PyModule_AddFunctions(module, regionFunctions()) != 0) Py_CLEAR(module);
 #ifdef Py_GIL_DISABLED
   if (module != nullptr) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
 #endif

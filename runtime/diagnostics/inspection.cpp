@@ -22,6 +22,9 @@ PackageContents inspectPackage(const std::string& path) {
     auto& files = file.isWeights(record) ? contents.weights : contents.otherFiles;
     files.push_back({record.name, record.size});
   }
+  if (const archive::Record* report = file.find(".pyplex/report.json")) {
+    contents.optimizationReport = file.read(*report);
+  }
   return contents;
 }
 

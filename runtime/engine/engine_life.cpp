@@ -62,6 +62,7 @@ void Engine::loadPython(std::vector<std::string> environment) {
   const PyplexBridge& bridge = loadBridge(*namespace_, config_->bridgePath);
   stackSource_.attach(index_, bridge);
   ResultDecoder decoder(*this);
+  bridge.countRegionsIn(&host_->regionCounts(index_));
   bridge.start(python.executable.c_str(), options().privateHeap, decoder.receiver());
   decoder.take();
   bridge_ = &bridge;

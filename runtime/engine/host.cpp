@@ -2,6 +2,7 @@
 
 #include <pyplex/errors.h>
 
+#include <atomic>
 #include <cstdio>
 #include <utility>
 
@@ -27,6 +28,15 @@ void Host::log(const LogRecord& record) noexcept {
     std::fputs("pyplex: the host's logger threw an exception, on the next record\n", stderr);
   }
   std::fprintf(stderr, "%s: %s\n", record.logger.c_str(), record.message.c_str());
+}
+
+PyplexRegionCounts Host::totalRegionCounts() noexcept {
+  PyplexRegionCounts total{};
+  for (RegionCounts& counts : regionCounts_) {
+    total.compiled += std::atomic_ref(counts.compiled).load(std::memory_order_relaxed);
+    total.eager += std::atomic_ref(counts.eager).load(std::memory_order_relaxed);
+  }
+  return total;
 }
 
 void Host::requireNoFork() const {

@@ -3,12 +3,14 @@
 
 #include <pyplex/options.h>
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <mutex>
 
 #include "base/fork_guard.h"
 #include "base/usage_gate.h"
+#include "interpreter/bridge_abi.h"
 #include "runtime/engine/registrations.h"
 
 namespace pyplex::detail {
@@ -38,6 +40,11 @@ class Host {
 
   Registrations& registrations() noexcept { return registrations_; }
 
+  PyplexRegionCounts& regionCounts(std::size_t interpreter) noexcept {
+    return regionCounts_[interpreter % regionCounts_.size()];
+  }
+  PyplexRegionCounts totalRegionCounts() noexcept;
+
   bool hasLogger() const noexcept { return logger() != nullptr; }
   /// Writes to standard error if there is no logger, or after close().
   void log(const LogRecord& record) noexcept;
@@ -52,11 +59,15 @@ class Host {
   bool close(Clock::time_point deadline) noexcept;
 
  private:
+  /// On a cache line of its own, so that interpreters do not slow each other.
+  struct alignas(64) RegionCounts : PyplexRegionCounts {};
+
   std::shared_ptr<const Logger> logger() const noexcept;
 
   const base::ForkGuard fork_;
   base::UsageGate gate_;
   Registrations registrations_;
+  std::array<RegionCounts, 64> regionCounts_{};
   /// Guards logger_.
   mutable std::mutex mutex_;
   std::shared_ptr<const Logger> logger_;

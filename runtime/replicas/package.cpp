@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <mutex>
+#include <set>
 #include <utility>
 
 #include "base/text.h"
@@ -44,7 +46,8 @@ const Format& formatOf(const Archive& archive) {
   throw PackageError(archive.name() + " is of a kind that has no loader");
 }
 
-/// The arguments of decode_archive, up to the owner. Names go as bytes: they may not be UTF-8.
+/// The arguments of decode_archive, up to the two functions. Names go as bytes: they may not be
+/// UTF-8.
 Args describe(const Archive& archive) {
   static std::atomic<std::int64_t> nextKey{0};
   std::string names;
@@ -56,6 +59,24 @@ Args describe(const Archive& archive) {
   }
   return {nextKey++, Value::bytes(archive.name()), Value::bytes(std::move(names)),
           Value::bytes(std::move(extents)), archive.file().fd()};
+}
+
+/// Logs a warning about a file, unless another interpreter has just found the same.
+HostFunction warnOnce(const detail::Replicator& replicator) {
+  struct Given {
+    std::mutex mutex;
+    std::set<std::string> warnings;
+  };
+  return [host = std::weak_ptr(replicator.scheduler->sharedHost()),
+          given = std::make_shared<Given>()](const Args& args, const Kwargs&) {
+    const std::string text = args.at(0).toString();
+    std::unique_lock lock(given->mutex);
+    const bool isNew = given->warnings.insert(text).second;
+    lock.unlock();
+    const std::shared_ptr<detail::Host> live = host.lock();
+    if (isNew && live) live->log({LogLevel::Warning, 0, "pyplex", text});
+    return Value();
+  };
 }
 
 /// Replicates function(opened archive, *args), and loads the first replica.
@@ -122,8 +143,10 @@ std::string defaultPickle(const Archive& archive) {
 
 State detail::PackageState::open(const Replicator& replicator, Archive read) {
   auto shared = std::make_shared<const Archive>(std::move(read));
-  auto open = [shared, description = describe(*shared)](InterpreterSession& session) {
+  auto open = [shared, description = describe(*shared),
+               warn = warnOnce(replicator)](InterpreterSession& session) {
     Args args = description;
+    args.emplace_back(session.fromFunction(warn));
     args.emplace_back(session.fromFunction(KeepAlive{shared}));
     return session.global(kPackagesModule, formatOf(*shared).opener)(args);
   };

@@ -62,6 +62,9 @@ Workers Scheduler::workers() const {
 ManagerStats Scheduler::stats() const {
   ManagerStats stats = pool_.stats();
   stats.deadlinesExceeded = missedDeadlines_.load(std::memory_order_relaxed);
+  const PyplexRegionCounts regions = host_->totalRegionCounts();
+  stats.compiledCalls = regions.compiled;
+  stats.eagerFallbacks = regions.eager;
   return stats;
 }
 

@@ -209,10 +209,10 @@ Response Api::metrics() const {
   Snapshot now{services_.models.readiness(), {}, services_.bodies.used()};
   for (const InterpreterPool* pool : services_.pools.all()) {
     const ManagerStats stats = pool->manager().stats();
-    now.pools.push_back({pool->python(),
-                         stats.interpreters - std::min(stats.busy, stats.interpreters),
-                         stats.busy - std::min(stats.stuck, stats.busy), stats.stuck,
-                         pool->admitted(), stats.replacements});
+    now.pools.push_back(
+        {pool->python(), stats.interpreters - std::min(stats.busy, stats.interpreters),
+         stats.busy - std::min(stats.stuck, stats.busy), stats.stuck, pool->admitted(),
+         stats.replacements, stats.compiledCalls, stats.eagerFallbacks});
   }
   return {Status::Ok, services_.metrics.render(now), "text/plain; version=0.0.4; charset=utf-8"};
 }

@@ -120,6 +120,8 @@ std::vector<prometheus::MetricFamily> collect(const Snapshot& now) {
   auto& replacements =
       declare(registry, prometheus::BuildCounter(), "pyplex_interpreter_replacements_total",
               "Attempts to replace a stuck interpreter.");
+  auto& regions = declare(registry, prometheus::BuildCounter(), "pyplex_region_calls_total",
+                          "Calls of optimised models' compiled modules, by how they ran.");
   declare(registry, prometheus::BuildGauge(), "pyplex_request_body_bytes",
           "What the bodies of the requests in flight count against their limit.")
       .Add({})
@@ -132,6 +134,10 @@ std::vector<prometheus::MetricFamily> collect(const Snapshot& now) {
     }
     requests.Add({{"python", pool.python}}).Set(static_cast<double>(pool.requests));
     replacements.Add({{"python", pool.python}}).Increment(static_cast<double>(pool.replacements));
+    for (const auto& [mode, count] :
+         {std::pair{"compiled", pool.compiledCalls}, {"eager", pool.eagerFallbacks}}) {
+      regions.Add({{"python", pool.python}, {"mode", mode}}).Increment(static_cast<double>(count));
+    }
   }
   return registry.Collect();
 }

@@ -24,6 +24,10 @@ from .errors import PackageError
 # validate) and through importers that have no lock, so each interpreter loads one thing at a time.
 load_lock = threading.RLock()
 
+# What `pyplex optimize` adds to a file.
+OPTIMIZED_FOLDER = ".pyplex/"
+OPTIMIZED_MANIFEST = OPTIMIZED_FOLDER + "manifest.json"
+
 
 class Extent(NamedTuple):
     """Where some bytes lie in a memory file."""
@@ -81,6 +85,15 @@ class Archive:
         self.extents = index.extents
         self.fd = fd
         self._owner = owner
+        # Sends a warning to the host, once for all its interpreters.
+        self.warn: Callable[[str], object] = id
+
+    def apply_optimizations(self, model: object, pickle: str = "") -> None:
+        """Installs the compiled regions, if the file has any for this model."""
+        if OPTIMIZED_MANIFEST in self.extents:
+            from .regions import manifest
+
+            manifest.apply(model, self, pickle)
 
     def map(self) -> memoryview:
         """A new copy-on-write view of the file, which keeps this archive alive."""
@@ -132,13 +145,21 @@ class ArchiveHandle:
 
 
 def decode_archive(
-    key: int, name: bytes, names: bytes, extents: bytes, fd: int, owner: object
+    key: int,
+    name: bytes,
+    names: bytes,
+    extents: bytes,
+    fd: int,
+    warn: Callable[[str], object],
+    owner: object,
 ) -> Archive:
     """Each of the names ends with a zero byte. Each extent is two native 64-bit numbers."""
     numbers = memoryview(extents).cast("Q").tolist()
     records = names.decode(errors="backslashreplace").split("\0")[:-1]
     table = dict(zip(records, map(Extent, numbers[::2], numbers[1::2]), strict=True))
-    return Archive(Index(key, name.decode(errors="backslashreplace"), table), fd, owner)
+    archive = Archive(Index(key, name.decode(errors="backslashreplace"), table), fd, owner)
+    archive.warn = warn
+    return archive
 
 
 def make_zip(records: Mapping[str, bytes], root: str = "archive/") -> io.BytesIO:

@@ -22,6 +22,7 @@ def open_file(*description: Any) -> ArchiveHandle:
 def load_file(archive: Archive, format_name: str) -> Any:
     with loading_from(archive), with_file_context(archive.name, Exception):
         model = importlib.import_module(f"_pyplex.formats.{format_name}").load(archive)
+    archive.apply_optimizations(model)
     keep_alive(model, archive)
     return model
 

@@ -34,6 +34,7 @@ _NAMES = {
     "script_members": "torch._C:_jit_debug_module_iterators",
     # All, unless PYTORCH_JIT=0.
     "construct_script": "torch.jit._script:RecursiveScriptModule._construct",
+    "ScriptModule": "torch.jit._script:ScriptModule",
     # From 2.8.
     "PT2_VERSION": "torch.export.pt2_archive._package:ARCHIVE_VERSION_VALUE",
     "load_exported_programs": "torch.export.pt2_archive._package:_load_exported_programs",
@@ -48,6 +49,11 @@ SCRIPT_UNPICKLER = b"unpackage_script_module"
 CPP_MODULE, GRAPH, STORAGE_ADDRESS = "_c", "_graph", "_cdata"
 # With torch.export, so not 1.13: where an export's module has the structure of its arguments.
 INPUT_SPEC = "_in_spec"
+# All: where an nn.Module keeps the attributes that it registers.
+MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+# From 2.1: an nn.Module calls this attribute, if it is set, in place of its hooks and forward.
+# It is left out of a copy or a pickle.
+COMPILED_CALL = "_compiled_call_impl"
 
 
 def __getattr__(name: str) -> Any:
@@ -72,6 +78,41 @@ def typed_storage(storage: Any, dtype: Any) -> Any:
 
     quiet = {"_internal": True} if hasattr(torch.storage, "_warn_typed_storage_removal") else {}
     return torch.storage.TypedStorage(wrap_storage=storage, dtype=dtype, **quiet)
+
+
+def eager_call_of(module: Any) -> Any:
+    """All: what calling a module does when it has no COMPILED_CALL."""
+    return module._call_impl
+
+
+def has_forward_hooks(module: Any) -> bool:
+    """All."""
+    return bool(module._forward_pre_hooks or module._forward_hooks)
+
+
+def is_hook_table(name: str) -> bool:
+    """All: whether an nn.Module's attribute with this name is a dict whose keys are hooks' ids."""
+    return name.startswith(("_forward_", "_backward_")) and "_hooks" in name
+
+
+def is_plain_tensor(tensor: Any) -> bool:
+    """From 2.0: whether its memory holds its values, as sizes and strides describe."""
+    import torch
+
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized or tensor.is_meta:
+        return False
+    is_lazy = tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()
+    return not is_lazy and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+def is_operator(value: object) -> bool:
+    """All: whether it is one of torch.ops."""
+    return type(value).__module__ == "torch._ops" and callable(value)
+
+
+def forward_ad_level() -> tuple[dict[str, Any], str]:
+    """All: the namespace and the name of a variable that is -1 outside forward-mode autograd."""
+    return vars(sys.modules["torch.autograd.forward_ad"]), "_current_level"
 
 
 def fx_sources() -> dict[str, str]:

@@ -59,6 +59,8 @@ struct PackageContents {
   std::vector<File> weights;
   /// All the rest: code, pickles and resources.
   std::vector<File> otherFiles;
+  /// For a file from `pyplex optimize`, its report as JSON. Otherwise empty.
+  std::string optimizationReport{};
 };
 
 /// Reads and checks whatever loadPackage accepts. It needs no interpreter, and runs none of the

@@ -41,6 +41,10 @@ struct ManagerStats {
 
   /// When the ReplacementPolicy began the attempt that is under way, if one is.
   std::optional<Clock::time_point> replacingSince{};
+
+  // Calls, since the start, of the modules that `pyplex optimize` compiled:
+  std::uint64_t compiledCalls = 0;   ///< those that ran compiled code
+  std::uint64_t eagerFallbacks = 0;  ///< those that it did not cover, which ran at the old speed
 };
 
 /// Owns interpreters, each a private copy of Python and torch with its own GIL.

@@ -132,6 +132,8 @@ class SharingImporter(torch_compat.ImporterHooks, PackageImporter):
             self._next_storages = needed
             storages.hide_typed_storage_warning()
             result = super().load_pickle(package, resource, map_location)
+        if archive is not None:
+            archive.apply_optimizations(result, record)
         keep_alive(result, self.zip_reader.archive())
         return result
 

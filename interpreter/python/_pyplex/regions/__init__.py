@@ -1,0 +1,1 @@
+"""Runs the compiled regions of a file from `pyplex optimize`. See docs/internals/compiler.md."""

@@ -1,0 +1,124 @@
+#include "interpreter/snapshot.h"
+
+#include <algorithm>
+#include <array>
+
+namespace pyplex::bridge {
+namespace {
+
+PyObject* at(py::handle tuple, Py_ssize_t index) { return PyTuple_GET_ITEM(tuple.ptr(), index); }
+
+/// Stops other threads from changing a container. Where there is a GIL, that does it already.
+class ObjectLock {
+ public:
+#ifdef Py_GIL_DISABLED
+  explicit ObjectLock(PyObject* object) { PyCriticalSection_Begin(&section_, object); }
+  ObjectLock(const ObjectLock&) = delete;
+  ObjectLock& operator=(const ObjectLock&) = delete;
+  ~ObjectLock() { PyCriticalSection_End(&section_); }
+
+ private:
+  PyCriticalSection section_;
+#else
+  explicit ObjectLock(PyObject* /*object*/) {}
+#endif
+};
+
+/// Python gives a class its version at the first lookup after a change.
+unsigned int versionOf(PyTypeObject* type) {
+  const py::object name = own(PyUnicode_InternFromString("__init__"));
+  own(PyObject_GetAttr(reinterpret_cast<PyObject*>(type), name.ptr()));
+  return type->tp_version_tag;
+}
+
+}  // namespace
+
+Snapshot::Snapshot(const PyplexRegionSupport& support, py::handle watches) : support_(support) {
+  const py::object nothing = watches.attr("NOTHING");
+  const auto itemOf = [&](PyObject* key, PyObject* value) {
+    return Item{key, value == nothing.ptr() ? nullptr : value};
+  };
+  for (const py::handle watch : watches.attr("dicts")) {
+    Dict& dict = dicts_.emplace_back(Dict{at(watch, 0), {}});
+    for (const py::handle item : py::handle(at(watch, 1))) {
+      dict.items.push_back(itemOf(at(item, 0), at(item, 1)));
+    }
+  }
+  for (const py::handle watch : watches.attr("lookups")) {
+    lookups_.push_back({at(watch, 0), itemOf(at(watch, 1), at(watch, 2))});
+  }
+  for (const py::handle watch : watches.attr("lists"))
+    lists_.push_back({at(watch, 0), at(watch, 1)});
+  for (const py::handle watch : watches.attr("cells")) {
+    cells_.push_back({at(watch, 0), itemOf(nullptr, at(watch, 1)).value});
+  }
+  for (const py::handle watch : watches.attr("instances")) {
+    instances_.push_back(
+        {at(watch, 0), reinterpret_cast<PyTypeObject*>(at(watch, 1)), at(watch, 2)});
+  }
+  for (const py::handle watch : watches.attr("classes")) {
+    auto* type = reinterpret_cast<PyTypeObject*>(watch.ptr());
+    classes_.push_back({type, versionOf(type)});
+  }
+  for (const py::handle watch : watches.attr("tensors")) {
+    std::vector<std::int64_t> numbers(kPyplexMaxDescription);
+    numbers.resize(support.describe(tensorInside(watch.ptr()), numbers.data()));
+    tensors_.push_back({watch.ptr(), std::move(numbers)});
+  }
+  for (const py::handle watch : watches.attr("probes")) probes_.push_back(watch.ptr());
+}
+
+bool Snapshot::holds() const {
+  const auto all = [this](const auto& watches) {
+    return std::all_of(watches.begin(), watches.end(),
+                       [this](const auto& watch) { return this->holds(watch); });
+  };
+  return all(dicts_) && all(lookups_) && all(lists_) && all(cells_) && all(instances_) &&
+         all(classes_) && all(tensors_) && all(probes_);
+}
+
+bool Snapshot::holds(const Dict& watch) {
+  if (PyDict_GET_SIZE(watch.dict) != std::ssize(watch.items)) return false;
+  const ObjectLock lock(watch.dict);
+  Py_ssize_t position = 0;
+  return std::all_of(watch.items.begin(), watch.items.end(), [&](const Item& item) {
+    Item now{};
+    return PyDict_Next(watch.dict, &position, &now.key, &now.value) != 0 && now.key == item.key &&
+           (item.value == nullptr || now.value == item.value);
+  });
+}
+
+bool Snapshot::holds(const Lookup& watch) {
+  return PyDict_GetItemWithError(watch.dict, watch.item.key) == watch.item.value;
+}
+
+bool Snapshot::holds(const List& watch) {
+  const Py_ssize_t size = PyTuple_GET_SIZE(watch.items);
+  const ObjectLock lock(watch.list);
+  return PyList_GET_SIZE(watch.list) == size &&
+         std::equal(PySequence_Fast_ITEMS(watch.items), PySequence_Fast_ITEMS(watch.items) + size,
+                    PySequence_Fast_ITEMS(watch.list));
+}
+
+bool Snapshot::holds(const Cell& watch) { return PyCell_GET(watch.cell) == watch.contents; }
+
+bool Snapshot::holds(const Instance& watch) {
+  return Py_TYPE(watch.object) == watch.type &&
+         own(PyObject_GenericGetDict(watch.object, nullptr)).ptr() == watch.dict;
+}
+
+bool Snapshot::holds(const Class& watch) {
+  // A class that has changed very often gets no more versions.
+  return watch.version != 0 && watch.type->tp_version_tag == watch.version;
+}
+
+bool Snapshot::holds(const Tensor& watch) const {
+  std::array<std::int64_t, kPyplexMaxDescription> now;  // NOLINT(*-member-init)
+  const std::size_t count = support_.describe(tensorInside(watch.object), now.data());
+  return std::equal(now.data(), now.data() + count, watch.description.begin(),
+                    watch.description.end());
+}
+
+bool Snapshot::holds(PyObject* probe) { return own(PyObject_CallNoArgs(probe)).ptr() == Py_True; }
+
+}  // namespace pyplex::bridge
