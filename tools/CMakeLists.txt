@@ -33,11 +33,12 @@ add_executable(
   commands/doctor/report.cpp
   commands/doctor/text.cpp
   commands/inspect.cpp
+  commands/optimize.cpp
   commands/python.cpp
   commands/run.cpp
   main.cpp)
 set_target_properties(pyplex_cli PROPERTIES OUTPUT_NAME pyplex)
-target_link_libraries(pyplex_cli PRIVATE pyplex_cli_common ${CMAKE_DL_LIBS})
+target_link_libraries(pyplex_cli PRIVATE pyplex_cli_common pyplex_compiler_sources ${CMAKE_DL_LIBS})
 if(PYPLEX_BUILD_SERVER)
   target_sources(pyplex_cli PRIVATE commands/serve.cpp)
   target_link_libraries(pyplex_cli PRIVATE pyplex_server)

@@ -7,8 +7,8 @@ int main(int argc, char** argv) {
   using namespace pyplex::tools;
   pyplex::installCrashReporter();
   Commands commands;
-  for (const auto make : {makeRunCommand, makeBenchCommand, makePythonCommand, makeInspectCommand,
-                          makeDoctorCommand}) {
+  for (const auto make : {makeRunCommand, makeBenchCommand, makeOptimizeCommand, makePythonCommand,
+                          makeInspectCommand, makeDoctorCommand}) {
     commands.push_back(make());
   }
 #ifdef PYPLEX_WITH_SERVER

@@ -26,6 +26,7 @@ LAYERS = {
     "server": "errors seconds options json telemetry inference pools repository http kserve "
     "signals server",
     "tools": "support cli python_host commands main interactive_embedded_interpreter",
+    "compiler": "kernels support sources",
     "compat": "",
     "examples": "",
 }
@@ -36,7 +37,7 @@ ALLOWED = {
     "runtime": "base loader/include loader/thread_hook.h interpreter/bridge_abi.h "
     "interpreter/dlpack_codes.h",
     "server": "base runtime/include",
-    "tools": "base runtime/include server",
+    "tools": "base runtime/include server compiler/sources.h",
     "compat": "runtime/include",
     "examples": "loader/include runtime/include compat/include",
 }

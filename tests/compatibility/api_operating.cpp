@@ -79,6 +79,8 @@ int main(int argc, char** argv) {
   CHECK(resolvePython(manager.options().python) == manager.options().python);
   useModel(manager.loadPackage(std::string(argv[1]) + "/model.pt"));
   CHECK(manager.stats().replacements == 0 && !manager.stats().replacingSince);
+  CHECK(manager.stats().compiledCalls == 0 && manager.stats().eagerFallbacks == 0);
+  CHECK(inspectPackage(std::string(argv[1]) + "/model.pt").optimizationReport.empty());
   CHECK(manager.shutdown(Clock::now() + 600s));
   CHECK_THROWS(ShutdownError, manager.acquire());
   std::puts("compatible");

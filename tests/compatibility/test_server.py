@@ -165,6 +165,8 @@ def test_metrics(server):
         ("pyplex_interpreters", "gauge", '{python="PYTHON",state="busy"}'),
         ("pyplex_interpreters", "gauge", '{python="PYTHON",state="stuck"}'),
         ("pyplex_interpreter_replacements_total", "counter", '{python="PYTHON"}'),
+        ("pyplex_region_calls_total", "counter", '{mode="compiled",python="PYTHON"}'),
+        ("pyplex_region_calls_total", "counter", '{mode="eager",python="PYTHON"}'),
         ("pyplex_http_responses_total", "counter", '{code="200"}'),
     ]:
         assert f"# TYPE {name} {kind}\n" in page

@@ -19,11 +19,15 @@ void Listing::add(std::string_view label, std::string_view text) {
       end = std::min(end, space != text.npos ? space : text.find(' '));
     }
     text_.append(label).append(kLabelWidth - std::min(label.size(), kLabelWidth - 1), ' ');
-    for (const unsigned char c : text.substr(0, end)) text_ += c < ' ' || c == 0x7f ? '?' : c;
-    text_ += '\n';
+    addLine(text.substr(0, end));
     text.remove_prefix(std::min(end + 1, text.size()));
     label = {};
   } while (!text.empty());
+}
+
+void Listing::addLine(std::string_view text) {
+  for (const unsigned char c : text) text_ += c < ' ' || c == 0x7f ? '?' : c;
+  text_ += '\n';
 }
 
 void Listing::addEach(std::string_view label, const std::vector<std::string>& texts) {

@@ -15,6 +15,8 @@ class Listing {
   void add(std::string_view label, std::string_view text);
   /// One row for each text, or a row that says "none".
   void addEach(std::string_view label, const std::vector<std::string>& texts);
+  /// A line with no label, which is not wrapped.
+  void addLine(std::string_view text);
   void addGap() { text_ += '\n'; }
 
   const std::string& text() const { return text_; }

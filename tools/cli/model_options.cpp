@@ -45,6 +45,22 @@ NamedFile::NamedFile(const std::string& argument) : path(argument) {
   path = argument.substr(end + 1);
 }
 
+Inputs readInputFiles(const std::vector<std::string>& arguments) {
+  Inputs inputs;
+  for (const std::string& argument : arguments) {
+    const NamedFile file(argument);
+    if (file.name.empty()) {
+      inputs.args.push_back(readNpy(file.path));
+      continue;
+    }
+    for (const auto& [name, value] : inputs.kwargs) {
+      if (name == file.name) throw UsageError("the input " + name + " is given twice");
+    }
+    inputs.kwargs.emplace_back(file.name, readNpy(file.path));
+  }
+  return inputs;
+}
+
 void ModelOptions::declare(CLI::App& app) {
   addModelPath(app, path_);
   addRepeatable(app, "-i,--input", inputs_,
@@ -71,20 +87,7 @@ Inputs ModelOptions::readInputs() const {
   if (!inputDType_.empty() && !contains(floatTypeNames(), inputDType_)) {
     throw UsageError("--input-dtype " + inputDType_ + " is not one of " + joined(floatTypeNames()));
   }
-
-  Inputs inputs;
-  for (const std::string& argument : inputs_) {
-    const NamedFile file(argument);
-    if (file.name.empty()) {
-      inputs.args.push_back(readNpy(file.path));
-      continue;
-    }
-    for (const auto& [name, value] : inputs.kwargs) {
-      if (name == file.name) throw UsageError("the input " + name + " is given twice");
-    }
-    inputs.kwargs.emplace_back(file.name, readNpy(file.path));
-  }
-  return inputs;
+  return readInputFiles(inputs_);
 }
 
 void ModelOptions::convertInputs(const InterpreterManager& manager, Inputs& inputs) const {
@@ -98,17 +101,28 @@ void ModelOptions::convertInputs(const InterpreterManager& manager, Inputs& inpu
   for (auto& [name, value] : inputs.kwargs) convert(value);
 }
 
-ReplicatedObj ModelOptions::load(const InterpreterManager& manager) const {
-  const Package package = manager.loadPackage(path_);
-  // Package::load would refuse this too, but could not name the option.
+std::string ModelOptions::pickleIn(const Package& package) const {
   const std::vector<std::string> pickles = package.pickles();
-  if (loadOptions_.pickle.empty() && pickles.size() > 1 && !contains(pickles, "model/model.pkl")) {
-    throw Error(path_ + " has several pickles. Choose one with --pickle: " + joined(pickles));
+  if (!loadOptions_.pickle.empty() || pickles.empty()) return loadOptions_.pickle;
+  if (contains(pickles, "model/model.pkl")) return "model/model.pkl";
+  if (pickles.size() == 1) return pickles.front();
+  // Package::load would refuse this too, but could not name the option.
+  throw Error(path_ + " has several pickles. Choose one with --pickle: " + joined(pickles));
+}
+
+ReplicatedObj ModelOptions::loadObject(const Package& package) const {
+  LoadOptions options = loadOptions_;
+  options.pickle = pickleIn(package);
+  ReplicatedObj model = package.load(options);
+  if (!method_.empty() && !model.hasattr(method_)) {
+    throw Error("the model in " + path_ + " has no method " + method_);
   }
-  ReplicatedObj model = package.load(loadOptions_);
-  if (method_.empty()) return model;
-  if (!model.hasattr(method_)) throw Error("the model in " + path_ + " has no method " + method_);
-  return model.method(method_);
+  return model;
+}
+
+ReplicatedObj ModelOptions::load(const InterpreterManager& manager) const {
+  const ReplicatedObj model = loadObject(manager.loadPackage(path_));
+  return method_.empty() ? model : model.method(method_);
 }
 
 void ModelOptions::throwCallError(const Error& error, const Inputs& inputs) const {

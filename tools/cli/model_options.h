@@ -21,6 +21,9 @@ struct NamedFile {
   std::string path;
 };
 
+/// Reads the [NAME=]FILE arguments of one call.
+Inputs readInputFiles(const std::vector<std::string>& arguments);
+
 class ModelOptions {
  public:
   void declare(CLI::App& app);
@@ -29,7 +32,15 @@ class ModelOptions {
   Inputs readInputs() const;
   /// Applies --input-dtype.
   void convertInputs(const InterpreterManager& manager, Inputs& inputs) const;
+  /// The model, or the method of it that was asked for.
   ReplicatedObj load(const InterpreterManager& manager) const;
+  /// The model itself. It has the method that was asked for.
+  ReplicatedObj loadObject(const Package& package) const;
+  /// The pickle that holds the model. Empty if the file is not a torch.package.
+  std::string pickleIn(const Package& package) const;
+
+  const std::string& path() const noexcept { return path_; }
+  const std::string& method() const noexcept { return method_; }
 
   /// Throws the error of a call with the model's name, and advice if the inputs explain it.
   [[noreturn]] void throwCallError(const Error& error, const Inputs& inputs) const;

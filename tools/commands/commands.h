@@ -8,6 +8,7 @@ namespace pyplex::tools {
 
 std::unique_ptr<Command> makeRunCommand();
 std::unique_ptr<Command> makeBenchCommand();
+std::unique_ptr<Command> makeOptimizeCommand();
 std::unique_ptr<Command> makePythonCommand();
 std::unique_ptr<Command> makeInspectCommand();
 std::unique_ptr<Command> makeDoctorCommand();

@@ -87,6 +87,16 @@ class InspectCommand final : public Command {
     python_ = manager.options().python;
   }
 
+  /// What `pyplex optimize` reported, or None.
+  Value report() const {
+    if (contents_.optimizationReport.empty()) return {};
+    try {
+      return fromJson(contents_.optimizationReport);
+    } catch (const std::exception& error) {
+      throw PackageError(path_ + " is corrupt: its report is not JSON: " + error.what());
+    }
+  }
+
   Value asValue(bool modulesWereSearched) {
     return Value::dict({{"kind", nameOf(contents_.kind)},
                         {"pickles", contents_.pickles},
@@ -95,7 +105,8 @@ class InspectCommand final : public Command {
                         {"other_files", toValue(contents_.otherFiles)},
                         {"extern_modules", contents_.externModules},
                         {"missing_modules", modulesWereSearched ? modules_["missing"] : Value()},
-                        {"unknown_modules", modulesWereSearched ? modules_["unknown"] : Value()}});
+                        {"unknown_modules", modulesWereSearched ? modules_["unknown"] : Value()},
+                        {"optimization", report()}});
   }
 
   void addFiles(Listing& listing, const char* label, Files files) const {
@@ -120,12 +131,18 @@ class InspectCommand final : public Command {
     addFiles(listing, "Weights", contents_.weights);
     addFiles(listing, "Other files", contents_.otherFiles);
     if (isPackage) listing.add("Extern modules", joined(contents_.externModules));
-    if (python_.empty()) return listing.text();
-    listing.add("Python", python_);
-    listing.add("Missing there", joined(modules_["missing"]));
+    if (!python_.empty()) {
+      listing.add("Python", python_);
+      listing.add("Missing there", joined(modules_["missing"]));
+    }
     if (!modules_["unknown"].empty()) {
       listing.add("Unknown", joined(modules_["unknown"]) +
                                  " (each has no file, but its installed parent may make it)");
+    }
+    if (const Value optimization = report(); !optimization.isNone()) {
+      listing.addGap();
+      const Value lines = optimization["text"];
+      for (const Value& line : lines.toList()) listing.addLine(line.toString());
     }
     return listing.text();
   }

@@ -120,9 +120,9 @@ OutputFile::~OutputFile() {
 
 void OutputFile::fail() const { throwSystemError("cannot write " + path_); }
 
-void OutputFile::stage(std::string contents) {
+void OutputFile::stage(std::string_view contents) {
   if (target_.empty()) {
-    pendingContents_ = std::move(contents);
+    pendingContents_ = contents;
     return;
   }
   // mkstemp would ignore the umask.

@@ -37,7 +37,7 @@ class OutputFile {
   bool isStandardOutput() const noexcept { return isStandardOutput_; }
 
   /// Writes the contents under a temporary name.
-  void stage(std::string contents);
+  void stage(std::string_view contents);
   void commit();
 
  private:

@@ -1,0 +1,1 @@
+"""The Python half of `pyplex optimize`. See docs/internals/compiler.md."""
