@@ -141,7 +141,7 @@ def main() -> None:
             raise BenchmarkError(f"the docs need every measure. Add: --only {' '.join(missing)}")
         draw(saved, ROOT / "docs/reference/performance.svg")
         picture = "![Each system's throughput on each model](performance.svg)"
-        text = f"{picture}\n\n{tables(saved)}"
+        text = f"{picture}\n\n{report.targets([*throughput.geometric_mean(saved), *saved])}"
         report.replace_marked_part(ROOT / "docs/reference/performance.md", text)
 
 

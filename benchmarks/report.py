@@ -60,7 +60,7 @@ def _comparison_rows(comparison: Comparison, cpu: str) -> Iterator[str]:
         )
 
 
-def tables(results: Sequence[Result]) -> str:
+def targets(results: Sequence[Result]) -> str:
     measures: dict[str, list[str]] = {}
     for result in results:
         measures.setdefault(result.conditions, []).append(result.measure)
@@ -72,6 +72,12 @@ def tables(results: Sequence[Result]) -> str:
     lines += [
         _target_row(each, result.cpu) for result in results for each in result.findings.targets
     ]
+    return "\n".join(lines)
+
+
+def tables(results: Sequence[Result]) -> str:
+    """The targets, and then every system's own figures."""
+    lines = [targets(results)]
     lines += _head("System", "Median (quartiles)", "The first / this", "MiB in all", "Note")
     for result in results:
         for comparison in result.findings.comparisons:
