@@ -95,7 +95,7 @@ def rewritten(folder, name, change):
 def test_the_report_says_what_was_compiled_and_why_the_rest_was_not(report, pyplex):
     assert "eager, because it sets the attribute calls" in report
     assert "model.blocks.* (2)" in report
-    assert "compiled for any size" in report
+    assert "compiled for other sizes too" in report
     assert pyplex("inspect fast.pt")[0].endswith(report)
     modules = json.loads(pyplex("inspect fast.pt --json")[0])["optimization"]["modules"]
     assert [each["compiled"] for each in modules] == [False, True, True]

@@ -105,6 +105,34 @@ def test_an_exported_program_matches_eager(workshop):
     assert not twins.call(torch.randn(10, 4))
 
 
+class Mixture(nn.Module):
+    """It skips a mask that hides nothing, except while it is exported."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.recurrent = nn.GRU(8, 8, batch_first=True)
+        self.attention = nn.MultiheadAttention(8, 2, batch_first=True)
+        self.eval()
+
+    def forward(self, x, padding):
+        if not torch.compiler.is_compiling() and not padding.any():
+            padding = None
+        flags = x.bfloat16().sigmoid() > 0.75
+        x = self.recurrent(x)[0]
+        return self.attention(x, x, x, padding, need_weights=False)[0], flags
+
+
+@torch.no_grad()
+def test_torchs_recurrent_and_attention_layers_match_eager(workshop):
+    padding = torch.zeros(2, 3, dtype=torch.bool)
+    entry = compile_whole(Mixture(), [(torch.randn(2, 3, 8), padding)], workshop)
+    twins = Twins(Mixture, entry, workshop)
+    padding[0, 2] = True
+    for _ in range(100):
+        assert twins.call(torch.randn(2, 3, 8), padding), twins.warnings
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA GPU")
 @torch.no_grad()
 def test_a_model_on_a_gpu_matches_eager(workshop):

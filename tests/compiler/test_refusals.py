@@ -15,7 +15,6 @@ CALLS = 0
 SEEN = []
 SIZES = {}
 LOGGER = logging.getLogger("refused")
-LOGGER.setLevel(logging.INFO)
 
 
 class Model(nn.Module):
@@ -25,6 +24,7 @@ class Model(nn.Module):
         self.dropout = nn.Dropout()
         self.register_buffer("total", torch.zeros(1))
         self.history = []
+        self.plain = torch.tensor(2.0)
         self.generator = np.random.default_rng(0)
         self.action = action
 
@@ -43,7 +43,8 @@ ACTIONS = {
     "it calls time.time": lambda m, x: time.time(),
     "it calls random.random": lambda m, x: x * random.random(),
     "numpy.random": lambda m, x: x * m.generator.random(),
-    "it calls": lambda m, x: LOGGER.info("called"),
+    "it logs": lambda m, x: LOGGER.debug("called"),
+    "the size of one of its tensors": lambda m, x: x[x[:, 0] > -9],
     "it draws random numbers": lambda m, x: x + torch.rand(4),
     "--eval": lambda m, x: m.dropout(x),
     "it sets the attribute last": lambda m, x: setattr(m, "last", 1),
@@ -69,6 +70,11 @@ def test_it_is_refused_with_the_reason(reason, workshop):
     ("reason", "action"),
     [
         ("differs from eager's", lambda m, x: x + torch.compiler.is_compiling()),
+        (
+            "values, in <lambda>",
+            lambda m, x: torch.compiler.is_compiling() or bool(x.max() < 99) or x / 99,
+        ),
+        ("values, in <lambda>", lambda m, x: x / float(m.plain)),
         ("SIZES", lambda m, x: torch.compiler.is_compiling() or SIZES.update(last=x.shape[0])),
     ],
 )
@@ -84,3 +90,10 @@ def test_an_argument_that_is_an_object_is_refused(workshop):
 
     with pytest.raises(Refusal, match="it takes a Random"):
         compile_whole(Takes(), [(torch.ones(2), random.Random())], workshop)
+
+
+def test_an_encoder_that_leaves_out_padding_is_refused(workshop):
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1).eval()
+    example = torch.randn(2, 5, 8), None, torch.zeros(2, 5, dtype=torch.bool)
+    with pytest.raises(Refusal):
+        compile_whole(encoder, [example], workshop)

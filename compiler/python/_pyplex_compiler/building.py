@@ -45,6 +45,7 @@ def build(exported: Exported, kernels: Kernels, toolchain: Toolchain) -> Built:
         "aot_inductor.precompile_headers": False,
         "aot_inductor.embed_kernel_binary": not on_cpu,
         "compile_threads": 1,
+        "emulate_precision_casts": True,  # round each 16-bit result, as eager does
         "cpp.threads": _MAX_THREADS,
         "cpp.min_chunk_size": 2048,
         "force_layout_optimization": on_cpu,

@@ -53,6 +53,10 @@ class Call:
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return self.arguments_from(self.tensors)
 
+    def run(self, module: Any) -> Any:
+        args, kwargs = self.arguments()
+        return module(*args, **kwargs)
+
     def copy(self) -> Call:
         return dataclasses.replace(self, tensors=[copy_tensor(each) for each in self.tensors])
 
@@ -69,6 +73,18 @@ class Call:
                 order = torch.randperm(tensor.numel(), generator=random).to(tensor.device)
                 tensor.copy_(tensor.flatten()[order].view(tensor.shape))
         return result
+
+    def with_other_masks(self) -> Iterator[Call]:
+        """Gives each tensor of zeros and ones all zeros, all ones, and padding at the end."""
+        for index, tensor in enumerate(self.tensors):
+            if tensor.is_floating_point() or tensor.is_complex() or 0 in tensor.stride():
+                continue
+            if tensor.dim() == 0 or not ((tensor == 0) | (tensor == 1)).all():
+                continue
+            for most, last in ((1, 1), (1, 0), (0, 1), (0, 0)):
+                call = self.copy()
+                call.tensors[index].fill_(most)[..., -1:] = last
+                yield call
 
     def with_other_sizes(self) -> Iterator[Call]:
         """Changes each size in turn, wherever it occurs, and then each dimension by itself."""

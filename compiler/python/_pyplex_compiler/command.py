@@ -73,10 +73,10 @@ class Optimizer:
                 else "nothing can be compiled, because the model has no torch.nn.Module"
             )
         find_compiler()
-        started = time.monotonic()
+        started, terminal = time.monotonic(), sys.stderr
 
         def say(message: str) -> None:
-            print(f"[{time.monotonic() - started:3.0f} s] {message}", file=sys.stderr, flush=True)
+            print(f"[{time.monotonic() - started:3.0f} s] {message}", file=terminal, flush=True)
 
         say("running the examples")
         whole = record(self._function, usages, self._examples)
@@ -136,12 +136,12 @@ def _workspace() -> Iterator[Path]:
     for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(each) != signal.SIG_IGN:
             signal.signal(each, signal.default_int_handler)
-    # Torch is loud about each module that it cannot export, and the report says that in brief.
-    logging.disable()
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory(prefix="pyplex-") as folder, open(os.devnull, "w") as nowhere:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
-        with contextlib.redirect_stdout(nowhere):
+        # Torch is loud about each module that it cannot export, and the report says that in brief.
+        logging.disable()
+        with contextlib.redirect_stdout(nowhere), contextlib.redirect_stderr(nowhere):
             yield Path(folder)
 
 

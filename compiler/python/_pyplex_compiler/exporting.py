@@ -11,6 +11,7 @@ import torch
 from _pyplex.regions import forms
 from _pyplex.regions.state import State
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from . import torch_internals as internals
 from .calls import Call
@@ -35,6 +36,9 @@ class Exported:
 
     def is_dynamic(self) -> bool:
         return any(isinstance(size, torch.SymInt) for t in self.arguments for size in t.shape)
+
+    def scalar_reads(self) -> int:
+        return sum(node.target in internals.SCALAR_READS for node in self.graph.graph.nodes)
 
     def conditions(self) -> list[str]:
         """Ask after compiling, which adds to them."""
@@ -64,11 +68,18 @@ class _OnTensors(torch.nn.Module):
         # Export watches a module's attributes, but not a function's.
         result: list[forms.Form] = []
 
-        def run(tensors: Any) -> tuple[Any, ...]:
+        def outputs_for(tensors: Any) -> list[Any]:
             args, kwargs = call.arguments_from(tensors)
             outputs: list[Any] = []
             result[:] = [forms.flatten(module(*args, **kwargs), outputs, objects=True)]
-            return tuple(outputs)
+            return outputs
+
+        # Eager may take a fast path that lays its result out otherwise.
+        are_contiguous = [each.is_contiguous() for each in outputs_for(call.copy().tensors)]
+
+        def run(tensors: Any) -> tuple[Any, ...]:
+            pairs = zip(outputs_for(tensors), are_contiguous, strict=True)
+            return tuple(each.contiguous() if wanted else each for each, wanted in pairs)
 
         self.run = run
         self.result: Callable[[], forms.Form] = lambda: result[0]
@@ -79,13 +90,13 @@ class _OnTensors(torch.nn.Module):
 
 def export(module: torch.nn.Module, state: State, call: Call, dynamic: bool) -> Exported:
     """With `dynamic`, each size above 1 may vary as far as the code allows. Raises Refusal."""
-    wrapper = _OnTensors(module, call)
     tensors = tuple(call.copy().tensors)
     shapes = tuple(
         {i: torch.export.Dim.AUTO for i, size in enumerate(tensor.shape) if dynamic and size > 1}
         for tensor in tensors
     )
     try:
+        wrapper = _OnTensors(module, call)
         program = torch.export.export(
             wrapper, tensors, dynamic_shapes=(shapes,) if any(shapes) else None, strict=False
         ).run_decompositions({})
@@ -150,6 +161,10 @@ def _check_operators(root: torch.fx.GraphModule) -> None:
     for graph in (each for each in root.modules() if isinstance(each, torch.fx.GraphModule)):
         for node in list(graph.graph.nodes):
             operator = getattr(node.target, "overloadpacket", None)
+            value = node.meta.get("val")
+            # Torch would take such a size to be at least 2, and not check.
+            if isinstance(value, torch.Tensor) and free_unbacked_symbols(value):
+                raise Refusal("the size of one of its tensors depends on another's values")
             if operator in (aten.as_strided, aten.as_strided_scatter):
                 raise Refusal("it uses as_strided")
             if operator in _DIVISIONS and not node.meta["val"].is_floating_point():

@@ -46,7 +46,7 @@ def compile_regions(
             continue
         entries.append(compiler.entry(compiler.variants))
         is_dynamic = any(variant.is_dynamic for variant in compiler.variants)
-        note = "for any size" if is_dynamic else "for the examples' sizes"
+        note = "for other sizes too" if is_dynamic else "for the examples' sizes"
         error = max(variant.error for variant in compiler.variants)
         rows.append(row._replace(compiled=True, note=note, gain=compiler.gain, error=error))
     return entries, rows

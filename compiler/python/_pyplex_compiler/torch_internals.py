@@ -15,12 +15,14 @@ from torch._export.utils import _compiling_state_context
 from torch._inductor import compile_fx, config, cpu_vec_isa, ir, lowering
 from torch._inductor.codegen.cpp_utils import cexpr as cpp_expression
 from torch._inductor.virtualized import V
+from torch.utils._python_dispatch import TorchDispatchMode
 
 __all__ = ["cpp_expression", "ir", "lowering"]
 
 aten = torch.ops.aten
 CPU_ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
 ASSERT = aten._assert_async.msg
+SCALAR_READS = (aten._local_scalar_dense.default, aten.item.default)
 VECTOR_ISAS = {"AVX512": "VecAVX512", "AVX2": "VecAVX2", "NEON": "VecNEON"}
 
 
@@ -84,6 +86,20 @@ def size_conditions(tensors: list[Any]) -> list[str]:
     for index in range(len(tensors)):
         conditions = [each.replace(f"L['t{index}']", f"t[{index}]") for each in conditions]
     return list(conditions)
+
+
+def observing_operators(note: Callable[[Any, Any], None]) -> Any:
+    """A context in which each operator is passed to `note`, with its result."""
+
+    class Observer(TorchDispatchMode):
+        def __torch_dispatch__(
+            self, op: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            result = op(*args, **kwargs or {})
+            note(op, result)
+            return result
+
+    return Observer()
 
 
 def times_written(tensor: torch.Tensor) -> int:

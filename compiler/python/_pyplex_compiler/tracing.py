@@ -67,6 +67,8 @@ class _Tracer:
         elif code is type(os.environ).__getitem__.__code__:
             if not _is_inside_torch(frame):
                 self.variables.add(frame.f_locals["key"])
+        elif module_name == "logging" and not _is_inside_torch(frame):
+            self._refuse("it logs")  # or would, at another level
         elif module_name in _IMPURE_TORCH_MODULES:
             self._refuse(f"it calls {module_name}.{code.co_name}")
         elif not is_library(module_name) and not str(module_name).startswith("namedtuple_"):
@@ -159,8 +161,7 @@ def trace(module: torch.nn.Module, calls: list[Call]) -> tuple[Trace, State]:
             )
     before = Effects(module, result, state)
     for call in map(Call.copy, calls):
-        args, kwargs = call.arguments()
-        module(*args, **kwargs)
+        call.run(module)
         before.require_none()
     return result, state
 

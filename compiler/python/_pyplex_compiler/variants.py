@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import json
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from _pyplex.regions.libraries import SUPPORT_LIBRARY, Libraries
 from _pyplex.regions.region import Region, meets_conditions
 
 from . import measuring, tracing
+from .branches import Branches
 from .building import Kernels, build
 from .calls import Call
 from .errors import Mismatch, Refusal
@@ -36,6 +38,7 @@ class Variant:
     kernels: Kernels
     is_dynamic: bool
     calls_our_kernels: bool
+    scalar_reads: int
     error: float = 0
 
 
@@ -72,10 +75,22 @@ class RegionCompiler:
         self._kinds = sorted(usage.calls, key=lambda kind: -usage.counts[kind])[:_MAX_KINDS]
         self.calls_by_kind = [usage.calls[kind] for kind in self._kinds]
         calls = [call for calls in self.calls_by_kind for call in calls]
+        calls += (
+            c for each in self.calls_by_kind for c in each[0].with_other_masks() if self._takes(c)
+        )
         self._trace, self._state = tracing.trace(self._module, calls)
         self._effects = tracing.Effects(self._module, self._trace, self._state)
         self.variants: list[Variant] = []
         self.gain = 1.0
+
+    def _takes(self, call: Call) -> bool:
+        """A mask that hides everything may give NaN or zero, as torch's own kernels differ."""
+        outputs: list[Any] = []
+        try:
+            forms.flatten(call.copy().run(self._module), outputs, objects=True)
+        except Exception:
+            return False
+        return not any(each.isnan().any() for each in outputs)
 
     def entry(self, variants: list[Variant]) -> dict[str, Any]:
         return {
@@ -147,7 +162,7 @@ class RegionCompiler:
         except forms.UnsupportedValue as error:
             raise Refusal(f"it returns a {error}, which cannot be rebuilt") from error
         self._workshop.libraries()
-        is_dynamic = exported.is_dynamic()
+        is_dynamic, scalar_reads = exported.is_dynamic(), exported.scalar_reads()
         sizes = ", ".join("x".join(map(str, sizes)) or "a scalar" for sizes in call.sizes())
         self._workshop.say(
             f"compiling {self._usage.name} for {sizes or 'no tensors'}"
@@ -165,7 +180,7 @@ class RegionCompiler:
             "outputs": exported.outputs,
             "result": exported.result,
         }
-        return Variant(entry, kernels, is_dynamic, built.calls_our_kernels)
+        return Variant(entry, kernels, is_dynamic, built.calls_our_kernels, scalar_reads)
 
     def _region(self, variant: Variant) -> Region:
         # Through JSON, as it will come from the file.
@@ -182,6 +197,7 @@ class RegionCompiler:
             yield call
             yield call.with_other_values(random, shuffles_integers=False)
             yield call.with_other_values(random, shuffles_integers=True)
+        yield from filter(self._takes, calls[0].with_other_masks())
         if variant.is_dynamic:
             resized = filter(is_taken, calls[0].with_other_sizes())
             for call in itertools.islice(resized, _MAX_OTHER_SIZES):
@@ -190,12 +206,12 @@ class RegionCompiler:
     def _check(self, variant: Variant, calls: list[Call]) -> float:
         """Returns the largest error."""
         region = self._region(variant)
+        branches = Branches(variant.scalar_reads)
         largest = 0.0
         for call in self._trials(variant, calls):
             actual = region.run_compiled(*call.arguments())
-            args, kwargs = call.arguments()
             try:
-                expected = self._module(*args, **kwargs)
+                expected = call.run(self._module)
             except Exception as error:
                 if actual is NotImplemented:
                     continue
@@ -203,8 +219,10 @@ class RegionCompiler:
             if actual is NotImplemented:
                 self._effects.require_none()
                 raise Refusal(f"its compiled code did not run: {region.last_miss}")
+            branches.run(functools.partial(call.run, self._module))
             others = [*call.tensors, *self._state.tensors.values()]
             largest = max(largest, measuring.result_error(actual, expected, others))
+        branches.require_all_tried()
         return largest
 
     def _gains(self, call: Call, variants: list[Variant]) -> list[float]:

@@ -24,6 +24,7 @@ import pathlib
 import re
 import sys
 import types
+import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -162,6 +163,9 @@ class State:
             for name in _WRAPPERS[kind]:
                 self._follow(f"{path}.{name}", getattr(value, name))
             return kind.__name__
+        if kind is weakref.ReferenceType:
+            self._follow_probe(f"{path}()", value)
+            return "a weak reference"
         if kind is contextvars.ContextVar:
             self._follow_probe(f"{path}.get()", functools.partial(value.get, None))
             return kind.__name__
