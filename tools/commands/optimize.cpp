@@ -140,8 +140,15 @@ class OptimizeCommand final : public Command {
   /// Runs the file as a user will, in an interpreter that has not been used to compile it.
   void check(int fd) const {
     std::fputs("checking the result\n", stderr);
-    const InterpreterManager manager(options_);
-    const Package package = open(manager, "/proc/self/fd/" + std::to_string(fd));
+    const std::string draft = "/proc/self/fd/" + std::to_string(fd);
+    InterpreterOptions options = options_;
+    options.logger = [&](const LogRecord& record) {
+      if (!record.message.starts_with(draft)) return;
+      std::fprintf(stderr, "pyplex: %s%s\n", output_.c_str(),
+                   record.message.c_str() + draft.size());
+    };
+    const InterpreterManager manager(options);
+    const Package package = open(manager, draft);
     const ReplicatedObj optimized = model_.loadObject(package);
     const ReplicatedObj original = model_.loadObject(package);
     const InterpreterSession session = manager.acquire();

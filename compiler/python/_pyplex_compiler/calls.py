@@ -41,7 +41,8 @@ class Call:
     def kind(self) -> str:
         """One graph serves at most one kind: torch treats a size of 0 or 1 as a case apart."""
         ones = [[min(size, 2) for size in tensor.shape] for tensor in self.tensors]
-        return json.dumps([self.form, self.types(), ones])
+        layouts = [tensor.is_contiguous() for tensor in self.tensors]
+        return json.dumps([self.form, self.types(), ones, layouts])
 
     def sizes(self) -> list[list[int]]:
         return [list(tensor.shape) for tensor in self.tensors]

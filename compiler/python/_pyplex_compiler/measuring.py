@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -74,8 +73,8 @@ def _layouts(tensors: list[Any], others: Sequence[Any]) -> list[Any]:
 
 
 def seconds_per_call(*functions: Callable[[], Any]) -> list[float]:
-    """Medians of interleaved rounds, so that other work on the machine slows all alike."""
-    round_seconds, budget_seconds, min_rounds, max_rounds = 0.004, 1.0, 3, 25
+    """The lower quartiles of interleaved rounds, since other work on the machine only adds time."""
+    round_seconds, budget_seconds, min_rounds, max_rounds = 0.004, 2.0, 5, 25
 
     def time_round(function: Callable[[], Any], repeats: int) -> float:
         start = time.perf_counter()
@@ -92,4 +91,4 @@ def seconds_per_call(*functions: Callable[[], Any]) -> list[float]:
     end = time.perf_counter() + budget_seconds
     while len(rounds) < min_rounds or (len(rounds) < max_rounds and time.perf_counter() < end):
         rounds.append(list(map(time_round, functions, repeats)))
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    return [sorted(times)[len(times) // 4] for times in zip(*rounds, strict=True)]

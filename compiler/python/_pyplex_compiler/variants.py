@@ -123,10 +123,11 @@ class RegionCompiler:
                     chosen, self.gain = [fixed, best][: 1 + (gains[0] >= MIN_GAIN)], gains[1]
         if self.gain < MIN_GAIN:
             return
+        # A miss is logged and counted, so these are dropped only if they are clearly slower.
         for calls in others:
             with contextlib.suppress(Refusal):
                 variant = self.most_general(calls, best.kernels)
-                if self._gains(calls[0], [variant])[0] >= MIN_GAIN:
+                if self._gains(calls[0], [variant])[0] >= 1 / MIN_GAIN:
                     chosen.append(variant)
         self._effects.require_none()
         self.variants = chosen
