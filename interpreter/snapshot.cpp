@@ -24,6 +24,24 @@ class ObjectLock {
 #endif
 };
 
+/// Counts the changes to every dict that any snapshot has watched.
+std::uint64_t dictChanges = 1;
+
+/// Returns whether dictChanges will count this dict's changes. That needs Python 3.12, and a GIL,
+/// since Python reports a change before it makes it.
+bool countChangesTo([[maybe_unused]] PyObject* dict) {
+#if PY_VERSION_HEX >= 0x030c0000 && !defined(Py_GIL_DISABLED)
+  static const int watcher =
+      PyDict_AddWatcher([](PyDict_WatchEvent, PyObject*, PyObject*, PyObject*) {
+        ++dictChanges;
+        return 0;
+      });
+  if (watcher >= 0 && PyDict_Watch(watcher, dict) == 0) return true;
+  PyErr_Clear();  // There are only a few watchers to be had.
+#endif
+  return false;
+}
+
 /// Python gives a class its version at the first lookup after a change.
 unsigned int versionOf(PyTypeObject* type) {
   const py::object name = own(PyUnicode_InternFromString("__init__"));
@@ -66,6 +84,9 @@ Snapshot::Snapshot(const PyplexRegionSupport& support, py::handle watches) : sup
     tensors_.push_back({watch.ptr(), std::move(numbers)});
   }
   for (const py::handle watch : watches.attr("probes")) probes_.push_back(watch.ptr());
+  const auto isCounted = [](const auto& watch) { return countChangesTo(watch.dict); };
+  areChangesCounted_ = std::all_of(dicts_.begin(), dicts_.end(), isCounted) &&
+                       std::all_of(lookups_.begin(), lookups_.end(), isCounted);
 }
 
 bool Snapshot::holds() const {
@@ -73,8 +94,12 @@ bool Snapshot::holds() const {
     return std::all_of(watches.begin(), watches.end(),
                        [this](const auto& watch) { return this->holds(watch); });
   };
-  return all(dicts_) && all(lookups_) && all(lists_) && all(cells_) && all(instances_) &&
-         all(classes_) && all(tensors_) && all(probes_);
+  if (changesWhenChecked_ != dictChanges) {
+    if (!all(dicts_) || !all(lookups_)) return false;
+    if (areChangesCounted_) changesWhenChecked_ = dictChanges;
+  }
+  return all(lists_) && all(cells_) && all(instances_) && all(classes_) && all(tensors_) &&
+         all(probes_);
 }
 
 bool Snapshot::holds(const Dict& watch) {

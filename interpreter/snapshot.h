@@ -69,6 +69,9 @@ class Snapshot {
   const PyplexRegionSupport& support_;
   std::vector<Dict> dicts_;
   std::vector<Lookup> lookups_;
+  /// Those two need no second look while no watched dict has changed.
+  bool areChangesCounted_ = false;
+  mutable std::uint64_t changesWhenChecked_ = 0;
   std::vector<List> lists_;
   std::vector<Cell> cells_;
   std::vector<Instance> instances_;

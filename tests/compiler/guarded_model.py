@@ -24,6 +24,11 @@ class Result(NamedTuple):
     extras: dict
 
 
+class Holder:
+    def __init__(self):
+        self.factor = 3.0
+
+
 class Slotted:
     __slots__ = ("value",)
 
@@ -40,7 +45,7 @@ class Guarded(nn.Module):
         self.register_buffer("mean", torch.rand(3))
         self.plain = torch.rand(3)
         self.scale = 3.0
-        self.config = SimpleNamespace(doubles=False, steps=[1, 2], tags={"a"})
+        self.config = SimpleNamespace(doubles=False, steps=[1, 2], tags={"a"}, holder=Holder())
         self.array = np.array([1.0, 2.0])
         self.slotted = Slotted()
         self.slotted.value = 1
@@ -56,6 +61,7 @@ class Guarded(nn.Module):
         x = x + sum(self.config.steps) + len(self.config.tags) + float(self.array[1])
         x = x * math.sqrt(self.slotted.value) + torch.tensor([1.0, 2.0, 3.0])
         x = x + getattr(self, "bonus", 0) + int(os.environ.get("GUARDED_BONUS", "0"))
+        x = x + self.config.holder.factor
         if self.config.doubles or ids.shape[1] > 20:
             x = x * 2
         return Result(self.finish(x) ** power, {"first": x[:, 0] + 1, "rank": 2})

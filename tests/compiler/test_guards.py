@@ -122,6 +122,29 @@ def test_a_global_change_runs_eagerly_until_it_is_undone(twins, name):
     assert any(twins.call(*inputs()) for _ in range(4))
 
 
+@pytest.mark.parametrize("how", ["attribute", "global", "item"])
+def test_a_change_by_specialised_bytecode_is_seen(twins, how, monkeypatch):
+    """After a few runs, Python stores an attribute or an item by a short cut."""
+    monkeypatch.setattr(guarded_model, "SHIFT", guarded_model.SHIFT)
+    monkeypatch.setitem(guarded_model.TABLE, "gain", 2.0)
+    before = {"attribute": 3.0, "global": 0.5, "item": 2.0}[how]
+
+    def store(model, value):
+        if how == "attribute":
+            model.config.holder.factor = value
+        elif how == "global":
+            guarded_model.SHIFT = value
+        else:
+            guarded_model.TABLE["gain"] = value
+
+    for _ in range(200):
+        twins.change(lambda model: store(model, before))
+    assert twins.call(*inputs())
+    assert twins.call(*inputs())
+    twins.change(lambda model: store(model, 7.0))
+    assert not twins.call(*inputs())
+
+
 def test_the_warning_names_what_changed(twins):
     twins.change(CHANGES["attribute"])
     twins.call(*inputs())
