@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "base/spinner.h"
 #include "base/task_queue.h"
 #include "base/usage_gate.h"
 
@@ -37,6 +38,18 @@ TEST(TaskThreads, LeaveATaskThatOutlastsTheDeadline) {
   thread.post([waiting = proceed.get_future().share()] { waiting.wait(); });
   EXPECT_FALSE(thread.finish(Clock::now()));
   proceed.set_value();
+}
+
+TEST(Spinner, GivesUpAndThenSpinsEverLessOften) {
+  Spinner spinner;
+  int spins = 0;
+  for (int wait = 0; wait < 1000; ++wait) {
+    int looks = 0;
+    EXPECT_FALSE(spinner.spinUntil([&] { return ++looks < 0; }));
+    spins += looks > 1 ? 1 : 0;
+  }
+  EXPECT_LT(spins, 20);
+  EXPECT_TRUE(spinner.spinUntil([] { return true; }));
 }
 
 }  // namespace
