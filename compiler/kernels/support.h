@@ -1,14 +1,15 @@
 // Loops, threads and scratch space, as every kernel uses them.
 #pragma once
 
-#include <omp.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <utility>
 
 #include "simd.h"
+
+// Not from <omp.h>, which clang-tidy lacks.
+extern "C" int omp_get_max_threads();  // NOLINT(readability-identifier-naming)
 
 namespace pyplex::kernels {
 

@@ -1,6 +1,11 @@
 # The kernels are tested with each instruction set that this machine has.
 
-find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(OpenMP COMPONENTS CXX)
+if(NOT OpenMP_CXX_FOUND)
+  add_test(NAME compiler COMMAND sh -c "echo 'the C++ compiler has no OpenMP'; exit 77")
+  set_tests_properties(compiler PROPERTIES SKIP_RETURN_CODE 77)
+  return()
+endif()
 include(CheckCXXSourceRuns)
 
 add_library(kernels_test_cases OBJECT kernels_test.cpp)

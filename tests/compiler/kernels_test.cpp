@@ -2,7 +2,6 @@
 #include "compiler/kernels/kernels.h"
 
 #include <gtest/gtest.h>
-#include <omp.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -11,6 +10,8 @@
 #include <limits>
 #include <random>
 #include <vector>
+
+extern "C" void omp_set_num_threads(int count);  // NOLINT(readability-identifier-naming)
 
 namespace pyplex::kernels {
 namespace {
