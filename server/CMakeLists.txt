@@ -43,8 +43,10 @@ add_library(
   kserve/infer.cpp
   pools/interpreter_pool.cpp
   repository/files.cpp
+  repository/load_schedule.cpp
   repository/model.cpp
   repository/model_manager.cpp
+  repository/rollout.cpp
   server.cpp
   signals.cpp
   telemetry/log.cpp

@@ -17,6 +17,8 @@ struct ServerOptions {
   std::string repository;
   /// How often to look for changed files. 0 means only on SIGHUP.
   double pollInterval = 0;
+  /// How long changed files must stay as they are before they are loaded.
+  double settleTime = 2;
   bool allowLoad = false;
 
   /// For each Python environment. A model's configuration may name another `python`.

@@ -39,7 +39,7 @@ std::size_t connectionLimit() {
   std::_Exit(status);
 }
 
-/// Puts the layers together. The main thread runs it, and only handles signals.
+/// Puts the layers together. The main thread runs it, and only handles signals and timers.
 class Server {
  public:
   /// It listens before any model loads, so that probes are answered meanwhile.
@@ -53,52 +53,43 @@ class Server {
   }
 
   int run() {
-    loader_.post(loggingExceptions([this] { loadAtStart(); }));
-    Clock::time_point lastRefresh = Clock::now();
-    bool wantsRefresh = false;
+    modelsStarting_ = models_.countAtStart();
+    if (modelsStarting_ == 0) logStarted();
+    models_.loadAtStart([this](const std::string& name, const std::exception_ptr& error) {
+      noteFirstLoad(name, error);
+    });
     while (!failedToStart_) {
       const Event event = signals_.wait(kTick);
       if (event == Event::Stop) {
         drain();
         return exitStatus_ = EXIT_SUCCESS;
       }
-      wantsRefresh =
-          wantsRefresh || event == Event::Reload ||
-          (options_.pollInterval > 0 && secondsSince(lastRefresh) >= options_.pollInterval);
-      if (wantsRefresh && !isRefreshQueued_.exchange(true)) {
-        loader_.post(loggingExceptions([this] { refresh(); }));
-        lastRefresh = Clock::now();
-        wantsRefresh = false;
-      }
+      if (event == Event::Reload) models_.refresh();
+      loggingExceptions([this] { models_.tick(); })();
     }
     return exitStatus_;
   }
 
  private:
-  void loadAtStart() {
-    try {
-      for (const auto& [name, path] : options_.models) models_.load(name);
-    } catch (const std::exception& error) {
-      log(LogLevel::Error, "start_failed", {{"error", error.what()}});
-      failedToStart_ = true;
-      return;
+  /// A model that --model names must serve some version, unless a client has unloaded it.
+  void noteFirstLoad(const std::string& name, const std::exception_ptr& error) try {
+    if (error && options_.models.contains(name) && models_.readiness().contains(name) &&
+        models_.versionsOf(name).empty()) {
+      std::rethrow_exception(error);
     }
-    refresh();
+    if (--modelsStarting_ == 0) logStarted();
+  } catch (const std::exception& cause) {
+    log(LogLevel::Error, "start_failed", {{"error", cause.what()}});
+    failedToStart_ = true;
+  }
+
+  void logStarted() const {
     const std::map<std::string, bool> models = models_.readiness();
     const std::int64_t ready =
         std::count_if(models.begin(), models.end(), [](const auto& is) { return is.second; });
     const std::int64_t failed = std::ssize(models) - ready;
     log(failed > 0 || ready == 0 ? LogLevel::Warning : LogLevel::Info, "started",
         {{"url", listener_.url()}, {"models_ready", ready}, {"models_failed", failed}});
-  }
-
-  void refresh() {
-    isRefreshQueued_ = false;
-    try {
-      models_.refresh();
-    } catch (const Error& error) {
-      log(LogLevel::Error, "scan_failed", {{"error", error.what()}});
-    }
   }
 
   /// Returns whether `isOver` came true, before the time was up or another signal to stop came.
@@ -131,9 +122,10 @@ class Server {
   /// late replies.
   bool shutDown() {
     listener_.stop();
-    for (base::TaskThreads* threads : {&loader_, &workers_}) threads->queue()->clear();
-    if (!loader_.finish(base::fromNow(kBriefWait))) return false;
+    workers_.queue()->clear();
+    if (!models_.stopLoading(base::fromNow(kBriefWait))) return false;
     bool hasEnded = workers_.finish(base::fromNow(options_.pool.shutdownTimeout));
+    hasEnded &= models_.stopDisposing(base::fromNow(options_.pool.shutdownTimeout));
     for (const InterpreterPool* pool : pools_.all()) {
       const bool isStuck = pool->manager().stats().stuck > 0;
       hasEnded &= pool->manager().shutdown(
@@ -145,7 +137,8 @@ class Server {
   const ServerOptions& options_;
   const Signals signals_;
   std::atomic<bool> failedToStart_{false};
-  std::atomic<bool> isRefreshQueued_{false};
+  /// The models whose first load has not ended.
+  std::atomic<std::size_t> modelsStarting_{0};
   /// Whether a second signal to stop has come.
   bool isHurried_ = false;
   int exitStatus_ = EXIT_FAILURE;
@@ -155,8 +148,7 @@ class Server {
   InterpreterPools pools_{options_};
   ModelManager models_{options_, pools_, metrics_};
   base::TaskThreads workers_{std::max<std::size_t>(2, options_.pool.interpreters)};
-  base::TaskThreads loader_;
-  Api api_{{options_, metrics_, bodies_, pools_, models_, *workers_.queue(), *loader_.queue()}};
+  Api api_{{options_, metrics_, bodies_, pools_, models_, *workers_.queue()}};
   Listener listener_{{options_.host, options_.port, options_.networkThreads, connectionLimit(),
                       options_.maxBodyBytes, bodies_, fromSeconds(options_.idleTimeout)},
                      api_};

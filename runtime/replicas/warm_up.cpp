@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "runtime/replicas/replica_set.h"
+#include "runtime/replicas/warm_up_calls.h"
 #include "runtime/scheduler/worker.h"
 #include "runtime/values/containers.h"
 
@@ -37,37 +38,6 @@ Work warmingWork(ReplicaSet& set, std::shared_ptr<const WarmUp> plan) {
   };
 }
 
-/// Runs the work on all the workers at once, and throws the first error. It passes over one that
-/// has been replaced, and one that is or becomes stuck, which loads the replica if it recovers.
-/// Returns one of the results, or None if it passed over all.
-Value runOnEach(const Workers& workers, const Work& work, Deadline deadline) {
-  std::vector<std::shared_ptr<ScheduledCall>> calls;
-  calls.reserve(workers.size());
-  std::exception_ptr firstError;
-  const auto attempt = [&](const auto& step) {
-    try {
-      step();
-    } catch (const ShutdownError&) {
-      return;
-    } catch (...) {
-      if (!firstError) firstError = std::current_exception();
-    }
-  };
-  for (const auto& worker : workers) {
-    if (worker->isStuck()) continue;
-    attempt([&] {
-      calls.push_back(ScheduledCall::start(
-          worker->scheduler(),
-          {.work = work, .deadline = deadline, .worker = worker.get(), .skipsStuck = true}));
-    });
-  }
-  // Every call is waited for, so that each one is stopped at the deadline.
-  Value result;
-  for (const auto& call : calls) attempt([&] { result = call->wait(); });
-  if (firstError) std::rethrow_exception(firstError);
-  return result;
-}
-
 }  // namespace
 
 template <typename Predicate>
@@ -86,10 +56,11 @@ std::vector<Value> WarmUpList::run(ReplicaSet& replicas, WarmUp warmUp) {
   const WarmUpOptions options = warmUp.options;
   std::optional<Clock::duration> timeout;
   if (options.deadline) timeout = std::max(*options.deadline - Clock::now(), replicas.loadTime());
+  if (options.timeout) timeout = options.timeout;
   // Copies, because the caller may reuse its memory once this returns.
   for (WarmUpSample& sample : warmUp.samples) sample = copyOfSample(std::move(sample));
   const auto plan = std::make_shared<const WarmUp>(std::move(warmUp));
-  const Work work = warmingWork(replicas, plan);
+  WarmUpCalls calls(warmingWork(replicas, plan), options.deadline, options.timeout);
   const std::size_t atOnce =
       options.rolling ? std::max<std::size_t>(1, scheduler.workers().size() / 2) : SIZE_MAX;
 
@@ -107,17 +78,16 @@ std::vector<Value> WarmUpList::run(ReplicaSet& replicas, WarmUp warmUp) {
         next.push_back(std::move(worker));
       }
     }
-    if (next.empty()) break;
+    if (next.empty() && !results.isNone()) break;
     lock.unlock();
-    if (Value some = runOnEach(next, work, options.deadline); !some.isNone()) results = some;
+    const Value some = next.empty() ? calls.awaitQueued() : calls.runOn(next);
+    if (!some.isNone()) results = some;
     // Those calls ignore an interpreter that has stopped, since it may only have been replaced.
     if (scheduler.workers().empty()) throwShutdown();
+    if (next.empty() && results.isNone()) {
+      throw DeadlineExceeded("every interpreter is stuck in a call that is late");
+    }
     visited.insert(visited.end(), next.begin(), next.end());
-  }
-  if (results.isNone()) {
-    lock.unlock();
-    if (scheduler.workers().empty()) throwShutdown();
-    throw DeadlineExceeded("every interpreter is stuck in a call that is late");
   }
   // The latest for each method is enough.
   outdated = extract([&](const Entry& entry) {
@@ -148,8 +118,9 @@ void WarmUpList::admit(const Workers& workers) {
 void WarmUpList::repeat(const Entry& entry, const Workers& workers) {
   std::string cause = "it threw something that is not a std::exception";
   try {
-    runOnEach(workers, warmingWork(*entry.replicas, entry.warmUp),
-              entry.timeout ? Deadline(base::fromNow(*entry.timeout)) : std::nullopt);
+    WarmUpCalls(warmingWork(*entry.replicas, entry.warmUp),
+                entry.timeout ? Deadline(base::fromNow(*entry.timeout)) : std::nullopt)
+        .runOn(workers);
     return;
   } catch (const std::bad_alloc&) {
     throw;
@@ -158,7 +129,7 @@ void WarmUpList::repeat(const Entry& entry, const Workers& workers) {
   } catch (...) {  // NOLINT(bugprone-empty-catch): the cause above stands
   }
   // A late warm-up may still be running. This waits until it has ended, or is stuck.
-  runOnEach(workers, [](ThreadLease&, PyplexInterruptTarget*) { return Value(); }, {});
+  WarmUpCalls([](ThreadLease&, PyplexInterruptTarget*) { return Value(); }, {}).runOn(workers);
   if (std::any_of(workers.begin(), workers.end(), [](const auto& one) { return one->isStuck(); })) {
     // It would do the same to every later interpreter.
     forget(*entry.replicas);

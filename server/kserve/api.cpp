@@ -14,8 +14,6 @@
 namespace pyplex::server {
 namespace {
 
-constexpr long kMaxPendingLoads = 256;
-
 /// The time that it takes does not reveal how much of a guess was right.
 bool equalsInConstantTime(std::string_view guess, std::string_view secret) {
   volatile std::size_t difference = guess.size() ^ secret.size();
@@ -94,44 +92,33 @@ void Api::handle(Request request, Reply reply) try {
       return serveInference(model(), std::move(request), reply, services_.workers,
                             services_.options.maxBodyBytes);
     case Endpoint::Index:
-      services_.workers.post(taskFor(&Api::index, route, std::move(request), reply));
-      return;
+      return runOnWorker(&Api::index, route, std::move(request), reply);
     case Endpoint::Load:
-      return runOnLoader(&Api::load, route, std::move(request), reply);
+      return runOnWorker(&Api::load, route, std::move(request), reply);
     case Endpoint::Unload:
-      return runOnLoader(&Api::unload, route, std::move(request), reply);
+      return runOnWorker(&Api::unload, route, std::move(request), reply);
   }
 } catch (const std::exception& error) {
   reply(responseTo(error));
 }
 
-void Api::runOnLoader(SlowEndpoint endpoint, const Route& route, Request request,
+void Api::runOnWorker(SlowEndpoint endpoint, const Route& route, Request request,
                       const Reply& reply) {
-  if (loadTicket_.use_count() > kMaxPendingLoads) {
-    throw RequestError("too many loads are waiting. Try again later", ErrorKind::Unavailable);
-  }
-  services_.loader.post([ticket = loadTicket_,
-                         task = taskFor(endpoint, route, std::move(request), reply)] { task(); });
-}
-
-std::function<void()> Api::taskFor(SlowEndpoint endpoint, const Route& route, Request request,
-                                   const Reply& reply) {
   // Shared, because a std::function must be copyable and a Request is not.
   const auto shared = std::make_shared<Request>(std::move(request));
-  return loggingExceptions([this, endpoint, route, reply, shared] {
-    Response response;
+  services_.workers.post(loggingExceptions([this, endpoint, route, reply, shared] {
     try {
       decompress(*shared, services_.options.maxBodyBytes);
       const std::string_view body = base::trimmed(shared->body.view());
       const JsonDocument document(body.empty() ? "{}" : body, "the request");
-      response = (this->*endpoint)(route, document.root().toMembers("the request"));
+      // Before the reply, so that the client's next request finds room in the budget.
+      shared->share.release();
+      (this->*endpoint)(route, document.root().toMembers("the request"), reply);
     } catch (const std::exception& error) {
-      response = responseTo(error);
+      shared->share.release();
+      reply(responseTo(error));
     }
-    // Before the reply, so that the client's next request finds room in the budget.
-    shared->share.release();
-    reply(std::move(response));
-  });
+  }));
 }
 
 Response Api::responseTo(const std::exception& error) {
@@ -146,18 +133,18 @@ void Api::sent(Status status) noexcept {
   }
 }
 
-Response Api::index(const Route&, const Json::Members& members) const {
+void Api::index(const Route&, const Json::Members& members, const Reply& reply) const {
   const auto ready = findMember(members, "ready");
-  return {Status::Ok,
-          repositoryIndex(services_.models.index(), ready && ready->toBool("\"ready\""))};
+  reply(
+      {Status::Ok, repositoryIndex(services_.models.index(), ready && ready->toBool("\"ready\""))});
 }
 
-Response Api::unload(const Route& route, const Json::Members&) const {
+void Api::unload(const Route& route, const Json::Members&, const Reply& reply) const {
   services_.models.unload(route.model);
-  return {Status::Ok, "{}"};
+  reply({Status::Ok, "{}"});
 }
 
-Response Api::load(const Route& route, const Json::Members& members) const {
+void Api::load(const Route& route, const Json::Members& members, const Reply& reply) const {
   if (const auto parameters = findMember(members, "parameters")) {
     for (const auto& [key, value] : parameters->toMembers("\"parameters\"")) {
       if (key != "config" && !key.starts_with("file:")) continue;
@@ -166,8 +153,14 @@ Response Api::load(const Route& route, const Json::Members& members) const {
                          "its configuration come only from the server's own files");
     }
   }
-  services_.models.load(route.model);
-  return {Status::Ok, "{}"};
+  services_.models.load(route.model, [reply](const std::string&, const std::exception_ptr& error) {
+    try {
+      if (error) std::rethrow_exception(error);
+      reply({Status::Ok, "{}"});
+    } catch (const std::exception& cause) {
+      reply(errorResponse(describeFailure(cause)));
+    }
+  });
 }
 
 Response Api::live() const {

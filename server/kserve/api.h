@@ -24,8 +24,6 @@ class Api final : public Handler {
     ModelManager& models;
     /// For work that would hold up a network thread.
     base::TaskQueue& workers;
-    /// Served by the one thread that loads and unloads models.
-    base::TaskQueue& loader;
   };
 
   explicit Api(Services services) : services_(services) {}
@@ -39,28 +37,24 @@ class Api final : public Handler {
   void sent(Status status) noexcept override;
 
  private:
-  /// An endpoint that may block. It is given the members of the request's JSON object.
-  using SlowEndpoint = Response (Api::*)(const Route&, const Json::Members&) const;
+  /// An endpoint that may block. It is given the members of the request's JSON object, and either
+  /// replies or throws.
+  using SlowEndpoint = void (Api::*)(const Route&, const Json::Members&, const Reply&) const;
 
   bool isAuthorized(const Request& request) const;
-  /// Throws RequestError if too many loads and unloads are waiting.
-  void runOnLoader(SlowEndpoint endpoint, const Route& route, Request request, const Reply& reply);
-  /// A task for another thread, which parses the body, runs the endpoint and replies.
-  std::function<void()> taskFor(SlowEndpoint endpoint, const Route& route, Request request,
-                                const Reply& reply);
+  /// Has a worker parse the body and run the endpoint.
+  void runOnWorker(SlowEndpoint endpoint, const Route& route, Request request, const Reply& reply);
 
   Response live() const;
   Response ready() const;
   Response modelReady(const Route& route) const;
   Response metrics() const;
-  Response index(const Route& route, const Json::Members& members) const;
-  Response load(const Route& route, const Json::Members& members) const;
-  Response unload(const Route& route, const Json::Members& members) const;
+  void index(const Route& route, const Json::Members& members, const Reply& reply) const;
+  void load(const Route& route, const Json::Members& members, const Reply& reply) const;
+  void unload(const Route& route, const Json::Members& members, const Reply& reply) const;
 
   const Services services_;
   std::atomic<bool> isStopping_{false};
-  /// Each load or unload that is waiting or running holds a copy, so use_count() counts them.
-  const std::shared_ptr<char> loadTicket_ = std::make_shared<char>();
 };
 
 }  // namespace pyplex::server

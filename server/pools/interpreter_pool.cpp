@@ -70,11 +70,18 @@ bool InterpreterPool::isLost() const {
 
 InterpreterPool& InterpreterPools::get(const std::string& python) {
   const std::string& name = python.empty() ? options_.pool.python : python;
-  if (const auto found = byName_.find(name); found != byName_.end()) return *found->second;
+  const auto known = [&] {
+    const std::lock_guard lock(mutex_);
+    return byName_.contains(name) ? byName_[name] : nullptr;
+  };
+  if (InterpreterPool* pool = known()) return *pool;
+  const std::lock_guard starting(startMutex_);
+  if (InterpreterPool* pool = known()) return *pool;
 
   const Clock::time_point start = Clock::now();
   const std::string executable = resolvePython(name);
   for (InterpreterPool* pool : all()) {
+    const std::lock_guard lock(mutex_);
     if (pool->python() == executable) return *(byName_[name] = pool);
   }
   auto started = std::make_unique<InterpreterPool>(options_, name);

@@ -54,17 +54,19 @@ class InterpreterPools {
  public:
   explicit InterpreterPools(const ServerOptions& options) : options_(options) {}
 
-  /// An empty `python` is the default. One thread at a time may call it. Throws StartError.
+  /// An empty `python` is the default. Any thread may call it. Throws StartError.
   InterpreterPool& get(const std::string& python);
   /// Any thread may call it.
   std::vector<InterpreterPool*> all() const;
 
  private:
   const ServerOptions& options_;
+  /// Held while a pool starts, so that two models do not both start it.
+  std::mutex startMutex_;
+  /// Guards byName_ and pools_.
+  mutable std::mutex mutex_;
   /// The pool for each name that get() has resolved, so that a reload need not ask again.
   std::map<std::string, InterpreterPool*> byName_;
-  /// Guards pools_.
-  mutable std::mutex mutex_;
   std::vector<std::unique_ptr<InterpreterPool>> pools_;
 };
 

@@ -1,6 +1,8 @@
 #include "server/repository/config.h"
 
 #include <algorithm>
+#include <charconv>
+#include <set>
 
 #include "base/text.h"
 #include "server/errors.h"
@@ -126,7 +128,32 @@ std::string readPickleName(Json value) {
   value.refuse("pickle", "PACKAGE/RESOURCE, such as model/model.pkl");
 }
 
+VersionPolicy readVersions(Json value) {
+  if (!value.isArray()) {
+    if (!(value.asInt() >= 1))
+      value.refuse("versions", "a whole number from 1 up, or an array of versions");
+    return {static_cast<std::size_t>(*value.asInt())};
+  }
+  std::set<std::uint64_t> pinned;
+  for (const Json item : value) {
+    std::optional<std::uint64_t> number = item.asUnsigned();
+    // The protocol gives versions as strings, so they may be pasted as such.
+    if (const auto text = item.asString()) number = versionNumber(*text);
+    if (!number) item.refuse("each of versions", "the number of a version's folder");
+    pinned.insert(*number);
+  }
+  if (pinned.empty()) throw RequestError("versions is empty. To serve none, unload the model");
+  return {pinned.size(), {pinned.rbegin(), pinned.rend()}};
+}
+
 }  // namespace
+
+std::optional<std::uint64_t> versionNumber(std::string_view name) {
+  std::uint64_t number = 0;
+  const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
+  if (error != std::errc() || end != name.data() + name.size()) return std::nullopt;
+  return number;
+}
 
 ModelConfig parseConfig(std::string_view text, std::size_t maxBodyBytes) {
   const JsonDocument document(text, "the configuration");
@@ -145,7 +172,7 @@ ModelConfig parseConfig(std::string_view text, std::size_t maxBodyBytes) {
     if (key == "batching") config.batching = readBatching(value);
     if (key == "request_timeout") config.requestTimeout = readSeconds(value, key);
     if (key == "load_timeout") config.loadTimeout = readSeconds(value, key);
-    if (key == "versions") config.versions = value.toInt(key, 1);
+    if (key == "versions") config.versions = readVersions(value);
   }
   if (const auto warmUp = findMember(members, "warmup")) {
     WarmUpReader(config, maxBodyBytes).read(*warmUp);

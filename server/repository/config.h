@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,6 +16,14 @@ struct BatchingConfig {
   /// In rows: the first dimensions of the requests, added up.
   std::size_t maxSize = 0;
   double maxWait = 0.002;
+};
+
+/// Which versions to serve.
+struct VersionPolicy {
+  /// How many of the highest.
+  std::size_t count = 1;
+  /// If there are any, exactly these instead. The highest first.
+  std::vector<std::uint64_t> pinned{};
 };
 
 /// Times are in seconds.
@@ -31,9 +40,11 @@ struct ModelConfig {
   std::vector<std::vector<NamedTensor>> warmUps;
   std::optional<double> requestTimeout;
   std::optional<double> loadTimeout;
-  /// How many of the highest versions to serve.
-  std::size_t versions = 1;
+  VersionPolicy versions;
 };
+
+/// Empty unless the name is all digits.
+std::optional<std::uint64_t> versionNumber(std::string_view name);
 
 /// Throws a RequestError that names the setting. Zeros for warming up may take `maxBodyBytes` in
 /// all.

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
+#include <chrono>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
@@ -77,16 +77,12 @@ fs::path modelFileIn(const fs::path& folder) {
   return files.empty() ? fs::path() : folder / files[0];
 }
 
-std::map<std::uint64_t, fs::path> versionFoldersIn(const fs::path& folder) {
-  std::map<std::uint64_t, fs::path> versions;
+/// More than one folder for a number, such as 1 and 01, is a clash.
+std::map<std::uint64_t, std::vector<fs::path>> versionFoldersIn(const fs::path& folder) {
+  std::map<std::uint64_t, std::vector<fs::path>> versions;
   for (const fs::path& entry : entriesOf(folder)) {
-    const std::string name = entry.filename();
-    std::uint64_t number = 0;
-    const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
-    if (error != std::errc() || *end != '\0' || !isFolder(entry)) continue;
-    if (!versions.emplace(number, entry).second) {
-      throw Error(folder.native() + " has two folders for version " + std::to_string(number));
-    }
+    const std::optional<std::uint64_t> number = versionNumber(entry.filename().native());
+    if (number && isFolder(entry)) versions[*number].push_back(entry);
   }
   return versions;
 }
@@ -103,23 +99,25 @@ std::string stampOf(const fs::path& path) {
   return stamp;
 }
 
-/// As stampOf, but for an unzipped model it covers every file inside, hidden ones such as .data
-/// too.
-std::string deepStampOf(const fs::path& model) {
-  if (!isFolder(model)) return stampOf(model);
-  // A sum does not depend on the order of the entries.
-  std::size_t sum = 0;
+/// Visits all that is inside an unzipped model, hidden entries such as .data too.
+template <typename Visit>
+void forEachInside(const fs::path& model, Visit visit) {
   std::error_code error;
   for (fs::recursive_directory_iterator at(model, fs::directory_options::skip_permission_denied,
                                            error);
        !error && at != end(at); at.increment(error)) {
-    if (isEnvironment(at->path())) {
-      at.disable_recursion_pending();
-    } else {
-      sum += std::hash<std::string>()(stampOf(at->path()) + at->path().native());
-    }
+    isEnvironment(at->path()) ? at.disable_recursion_pending() : visit(at->path());
   }
-  return stampOf(model) + std::to_string(sum) + ' ';
+}
+
+/// Text that changes when a version's configuration does, or any file of its model.
+std::string stampOf(const fs::path& model, const fs::path& config) {
+  // A sum does not depend on the order of the entries.
+  std::size_t sum = 0;
+  forEachInside(model, [&](const fs::path& path) {
+    sum += std::hash<std::string>()(stampOf(path) + path.native());
+  });
+  return stampOf(model) + std::to_string(sum) + ' ' + stampOf(config);
 }
 
 void checkInside(const fs::path& path, const std::string& boundary) {
@@ -130,7 +128,12 @@ void checkInside(const fs::path& path, const std::string& boundary) {
   }
 }
 
-VersionFiles filesOf(std::uint64_t version, const fs::path& place, const ModelSource& source) {
+VersionFiles filesOf(std::uint64_t number, const std::vector<fs::path>& places,
+                     const ModelSource& source) try {
+  if (places.size() > 1) {
+    throw Error(source.paths[0] + " has two folders for version " + std::to_string(number));
+  }
+  const fs::path& place = places[0];
   checkInside(place, source.boundary);
   fs::path model = isFolder(place) ? modelFileIn(place) : fs::path();
   // A folder with no model's file in it may be an unzipped one.
@@ -142,7 +145,9 @@ VersionFiles filesOf(std::uint64_t version, const fs::path& place, const ModelSo
   }
   checkInside(model, source.boundary);
   checkInside(config, source.boundary);
-  return {std::to_string(version), model, config, deepStampOf(model) + stampOf(config)};
+  return {number, std::to_string(number), model, config, stampOf(model, config)};
+} catch (const std::runtime_error& error) {
+  return {.number = number, .version = std::to_string(number), .error = error.what()};
 }
 
 std::string readText(const std::string& path) {
@@ -159,6 +164,12 @@ std::string readText(const std::string& path) {
   }
   if (file && !std::ferror(file.get())) return text;
   throw Error("cannot read " + path + ": " + std::generic_category().message(errno));
+}
+
+ModelConfig parseFile(const std::string& path, std::size_t maxBodyBytes) try {
+  return parseConfig(readText(path), maxBodyBytes);
+} catch (const RequestError& error) {
+  throw Error(path + ": " + error.what());
 }
 
 }  // namespace
@@ -183,37 +194,77 @@ std::map<std::string, ModelSource> scanRepository(const std::string& folder) {
   return sources;
 }
 
-std::vector<VersionFiles> findVersions(const ModelSource& source) {
-  if (source.paths.size() > 1)
-    throw Error("these have the same name: " + base::listed(source.paths));
-  const fs::path path = source.paths[0];
-  checkInside(path, source.boundary);
-  std::vector<VersionFiles> versions;
-  if (isFolder(path)) {
-    for (const auto& [number, folder] : versionFoldersIn(path)) {
-      versions.push_back(filesOf(number, folder, source));
+ModelFiles findFiles(const ModelSource& source) {
+  ModelFiles files;
+  try {
+    if (source.paths.size() > 1) {
+      throw Error("these have the same name: " + base::listed(source.paths));
     }
+    const fs::path path = source.paths[0];
+    checkInside(path, source.boundary);
+    if (isFolder(path)) {
+      for (const auto& [number, folders] : versionFoldersIn(path)) {
+        files.versions.push_back(filesOf(number, folders, source));
+      }
+    }
+    if (files.versions.empty()) {
+      files.versions.push_back(filesOf(1, {path}, source));
+    } else if (isPresent(path / kFolderConfig)) {
+      files.config = path / kFolderConfig;
+      files.configStamp = stampOf(files.config);
+      checkInside(files.config, source.boundary);
+    }
+    std::reverse(files.versions.begin(), files.versions.end());
+  } catch (const std::runtime_error& error) {
+    files.error = error.what();
   }
-  if (versions.empty()) versions.push_back(filesOf(1, path, source));
-  std::reverse(versions.begin(), versions.end());
-  return versions;
+  return files;
+}
+
+double secondsUntilSettled(const VersionFiles& files, double settleTime) {
+  const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
+  double age = settleTime;
+  forEachInside(files.model, [&](const fs::path& path) {
+    // Not the modification time, which a copy may set to that of its source.
+    if (struct stat status{}; stat(path.c_str(), &status) == 0) {
+      age = std::min(age, now.count() - status.st_ctim.tv_sec - status.st_ctim.tv_nsec / 1e9);
+    }
+  });
+  // A file server's clock may be ahead of ours.
+  return settleTime - std::max(age, 0.0);
 }
 
 ModelConfig readConfig(const VersionFiles& files, std::size_t maxBodyBytes) {
   if (files.config.empty()) return {};
-  try {
-    ModelConfig config = parseConfig(readText(files.config), maxBodyBytes);
-    if (config.python.empty()) return config;
-    const fs::path beside = fs::absolute(files.config).parent_path() / config.python;
-    // A name with no slash is left for PATH, unless a Python of that name lies beside the file.
-    if (config.python.find('/') != std::string::npos ||
-        isPresent(isFolder(beside) ? beside / "bin" : beside)) {
-      config.python = beside.lexically_normal();
-    }
-    return config;
-  } catch (const RequestError& error) {
-    throw Error(files.config + ": " + error.what());
+  ModelConfig config = parseFile(files.config, maxBodyBytes);
+  if (config.python.empty()) return config;
+  const fs::path beside = fs::absolute(files.config).parent_path() / config.python;
+  // A name with no slash is left for PATH, unless a Python of that name lies beside the file.
+  if (config.python.find('/') != std::string::npos ||
+      isPresent(isFolder(beside) ? beside / "bin" : beside)) {
+    config.python = beside.lexically_normal();
   }
+  return config;
+}
+
+VersionPolicy readVersionPolicy(const ModelFiles& files, std::size_t maxBodyBytes) {
+  VersionPolicy shared;
+  if (!files.config.empty()) shared = parseFile(files.config, maxBodyBytes).versions;
+  if (!shared.pinned.empty()) return shared;
+  for (const VersionFiles& version : files.versions) {
+    try {
+      if (version.error.empty()) return readConfig(version, maxBodyBytes).versions;
+    } catch (const Error&) {
+      continue;  // Loading that version reports the fault.
+    }
+  }
+  return shared;
+}
+
+void requireUnchanged(const VersionFiles& files) {
+  if (stampOf(files.model, files.config) == files.stamp) return;
+  throw Error(files.model + " or its configuration changed while it was being loaded. " +
+              "Copy a model under a name that starts with a dot, and then rename it");
 }
 
 }  // namespace pyplex::server

@@ -1,6 +1,7 @@
 // Where models, their versions and their configurations lie on disk.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
@@ -14,30 +15,55 @@ namespace pyplex::server {
 bool isModelName(std::string_view name);
 
 struct ModelSource {
-  /// A file or a folder. More than one is a clash of names, which findVersions reports.
+  /// A file or a folder. More than one is a clash of names, which findFiles reports.
   std::vector<std::string> paths;
   /// The folder that symbolic links must stay inside. Empty if they may lead anywhere.
   std::string boundary;
 };
 
 struct VersionFiles {
+  std::uint64_t number = 0;
+  /// The number, as text.
   std::string version;
-  std::string model;
+  std::string model{};
   /// Empty if there is none.
-  std::string config;
+  std::string config{};
   /// It changes when either file does.
-  std::string stamp;
+  std::string stamp{};
+  /// Why its files could not be found, if they could not.
+  std::string error{};
 
   bool operator==(const VersionFiles&) const = default;
 };
+
+/// All that a load of a model depends on, so that it compares unequal after any change.
+struct ModelFiles {
+  /// The highest first. At least one, unless there is an error.
+  std::vector<VersionFiles> versions;
+  /// The configuration in the model's own folder, if there is one.
+  std::string config;
+  std::string configStamp;
+  /// Why no version could be found.
+  std::string error;
+
+  bool operator==(const ModelFiles&) const = default;
+};
+
+ModelFiles findFiles(const ModelSource& source);
+/// How much longer an unzipped model must stay as it is, to have done so for `settleTime` seconds.
+/// It is 0 for a zip file, in which an unfinished copy is detected.
+double secondsUntilSettled(const VersionFiles& files, double settleTime);
 
 // These throw exceptions that name the file.
 
 /// The models in a repository, by name.
 std::map<std::string, ModelSource> scanRepository(const std::string& folder);
-/// At least one, the highest first.
-std::vector<VersionFiles> findVersions(const ModelSource& source);
 /// A relative path of a Python in it is made absolute, from the file's folder.
 ModelConfig readConfig(const VersionFiles& files, std::size_t maxBodyBytes);
+/// A list in the configuration in the model's own folder, so that no new version can override it.
+/// Else the setting of the highest version whose configuration can be read.
+VersionPolicy readVersionPolicy(const ModelFiles& files, std::size_t maxBodyBytes);
+/// Call it after reading the files: it throws if they have changed since they were found.
+void requireUnchanged(const VersionFiles& files);
 
 }  // namespace pyplex::server

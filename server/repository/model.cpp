@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "server/errors.h"
 #include "server/seconds.h"
 #include "server/telemetry/log.h"
 
@@ -32,20 +33,24 @@ Model::Model(std::string name, VersionFiles files, ModelConfig config, const Ser
   config_.requestTimeout = config_.requestTimeout.value_or(options.requestTimeout);
   const double loadTimeout = config_.loadTimeout.value_or(options.loadTimeout);
   try {
-    const Clock::time_point deadline = Clock::now() + fromSeconds(loadTimeout);
     // One interpreter goes first, so that a load that hangs takes no other with it.
-    load(deadline);
-    warmUp({.deadline = deadline, .rolling = rolling});
+    load(fromSeconds(loadTimeout));
+    warmUp({.rolling = rolling, .timeout = fromSeconds(loadTimeout)});
   } catch (const DeadlineExceeded&) {
-    throw Error("loading and warming " + files_.model + " took more than " +
-                secondsText(loadTimeout) + " (--load-timeout)");
+    throw RequestError("loading and warming " + files_.model + " took more than " +
+                           secondsText(loadTimeout) + " (--load-timeout)",
+                       ErrorKind::DeadlineExceeded);
   }
   if (config_.batching) batcher_.emplace(callable_, batcherOptions());
 }
 
-void Model::load(Clock::time_point deadline) {
+void Model::load(Clock::duration timeout) {
   const Package package = pool_.manager().loadPackage(files_.model);
+  requireUnchanged(files_);
   kind_ = package.kind();
+  // The calls below use this session, so waiting for it does not count towards their deadline.
+  const InterpreterSession session = pool_.manager().acquire();
+  const Clock::time_point deadline = Clock::now() + timeout;
   callable_ =
       package.load({.pickle = config_.pickle, .eval = config_.callsEval, .deadline = deadline});
   if (!config_.method.empty()) callable_ = callable_.method(config_.method);

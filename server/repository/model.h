@@ -32,7 +32,8 @@ class Model {
   /// they are only sure to stay as they are until it returns.
   using Done = std::function<void(Outputs outputs, const std::exception_ptr& error)>;
 
-  /// Loads it. With `rolling`, it takes at most half of the interpreters at a time.
+  /// Loads it. With `rolling`, it takes at most half of the interpreters at a time. Other
+  /// models may be loading meanwhile. A timeout is a RequestError of the kind DeadlineExceeded.
   Model(std::string name, VersionFiles files, ModelConfig config, const ServerOptions& options,
         InterpreterPool& pool, std::shared_ptr<ModelMetrics> metrics, bool rolling);
 
@@ -54,7 +55,8 @@ class Model {
              Done done);
 
  private:
-  void load(Clock::time_point deadline);
+  /// Reads the files, and loads the model in one interpreter.
+  void load(Clock::duration timeout);
   void warmUp(const WarmUpOptions& options);
   BatcherOptions batcherOptions() const;
   /// Fills in what the configuration left out, from the first call that succeeds.

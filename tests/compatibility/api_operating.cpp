@@ -49,6 +49,7 @@ void useModel(const Package& package) {
 
   WarmUpOptions warming;
   CHECK(!warming.deadline && !warming.rolling && !warming.recordGradients);
+  CHECK(!warming.timeout);
   warming = {Clock::now() + 600s, true, true};
   CHECK(model.method("modes").warmUpWith({{}}, warming).at(0) == Value::tuple({false, true}));
   WarmUpSample sample;

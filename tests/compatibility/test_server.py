@@ -214,3 +214,14 @@ def test_zero_turns_things_off(tmp_path):
     options = "--poll 0 --drain-delay 0 --max-queue 0 --replace-after 0 --max-replacements 0"
     with Server("--model-repository", tmp_path, *options.split()) as server:
         assert server.get("/v2/health/ready").status == 200
+
+
+def test_pinning_versions(files, tmp_path):
+    for version in "123":
+        (tmp_path / version).mkdir()
+        shutil.copy(files / "model.pt", tmp_path / version)
+    (tmp_path / "pyplex.json").write_text('{"versions": [1, 2, 7]}')
+    with Server("--model", f"pinned={tmp_path}", "-n", 1, "--settle-time", 0) as server:
+        assert ask(server, "GET /v2/models/pinned")["versions"] == ["1", "2"]
+        assert server.events("load_failed", model="pinned", version="7", attempt=1)
+        assert server.events("rollout_incomplete", model="pinned", version="2")

@@ -8,7 +8,7 @@ namespace pyplex::fuzz {
 
 void testInput(std::string_view input) try {
   const server::ModelConfig config = server::parseConfig(input, 1 << 20);
-  require(config.versions > 0 && (!config.batching || config.batching->maxSize > 0),
+  require(config.versions.count > 0 && (!config.batching || config.batching->maxSize > 0),
           "counts are above zero");
   require(config.requestTimeout.value_or(1) > 0 && config.loadTimeout.value_or(1) > 0 &&
               (!config.batching || config.batching->maxWait >= 0),

@@ -103,6 +103,41 @@ TEST(WarmUp, ThatNowThrowsFailsOnlyItsOwnModel) {
   EXPECT_EQ(fragile(), Value(0));
 }
 
+/// Starts a call that stays in `blocker` until that is released.
+std::future<Value> occupyOneInterpreter(const InterpreterManager& manager, const Blocker& blocker) {
+  std::future<Value> call = define(manager, "from blocker import block as f").callAsync();
+  blocker.awaitEntry();
+  return call;
+}
+
+TEST(WarmUp, WithATimeoutLeavesABusyInterpreterToWarmWhenItIsFree) {
+  const InterpreterManager manager(impatientOptions(2));
+  Blocker blocker(manager);
+  const ReplicatedObj recorder = define(manager, kRecorder);
+  std::future<Value> other = occupyOneInterpreter(manager, blocker);
+  EXPECT_EQ(recorder.warmUpWith({{{4}}}, {.rolling = true, .timeout = 1h}), std::vector<Value>{4});
+  blocker.release();
+  other.get();
+  expectEachHasSeen(manager, recorder, {4});
+}
+
+TEST(WarmUp, CountsRunningTowardsItsTimeoutButNotWaiting) {
+  const InterpreterManager manager(optionsFor(1));
+  Blocker blocker(manager);
+  const ReplicatedObj spin = define(manager, "def f(forever):\n  while forever: pass");
+  spin.preload();
+  std::future<Value> other = occupyOneInterpreter(manager, blocker);
+  auto warming =
+      std::async(std::launch::async, [&] { return spin.warmUpWith({{{false}}}, {.timeout = 1s}); });
+  EXPECT_EQ(warming.wait_for(1500ms), std::future_status::timeout);
+  blocker.release();
+  EXPECT_EQ(warming.get().size(), 1U);
+
+  EXPECT_ERROR(DeadlineExceeded, "running", spin.warmUpWith({{{true}}}, {.timeout = 20ms}));
+  const InterpreterSession held = manager.acquire();
+  EXPECT_ERROR(DeadlineExceeded, "deadline", spin.warmUpWith({{{true}}}, {.timeout = 20ms}));
+}
+
 TEST(WarmUp, ThatLeavesANewInterpreterStuckIsNotRepeated) {
   const InterpreterManager manager(impatientOptions(1));
   const Blocker blocker(manager);

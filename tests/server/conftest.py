@@ -65,7 +65,9 @@ def repository(files, tmp_path_factory):
 @pytest.fixture(scope="session")
 def server(repository):
     """The one that most tests share."""
-    with Server("--model-repository", repository, "-n", 2, "--allow-load") as server:
+    with Server(
+        "--model-repository", repository, "-n", 2, "--allow-load", "--settle-time", 0
+    ) as server:
         yield server
 
 

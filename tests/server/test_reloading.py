@@ -108,12 +108,14 @@ def test_changed_files_are_picked_up_by_polling_and_on_sighup(files, tmp_path):
     model = tmp_path / "polled/model.pt"
     place(files / "double.pt", model)
     (tmp_path / "polled/broken.pt").write_text("not yet a model")
-    with Server("--model-repository", model.parent, "-n", 1, "--poll", 0.1) as server:
+    with Server(
+        "--model-repository", model.parent, "-n", 1, "--poll", 0.1, "--settle-time", 0
+    ) as server:
         assert server.get("/v2/health/ready").error(503) == "1 of 2 models cannot serve"
         assert "did not load" in server.infer("broken", ONE).error(503)
         place(files / "triple.pt", model)
         wait_until(lambda: factor_of(server, "model") == 3)
-        assert len(server.events("load_failed")) == 1
+        assert len(server.events("load_failed", attempt=1)) == 1
         place(files / "double.pt", model.with_name("broken.pt"))
         wait_until(lambda: server.get("/v2/health/ready").status == 200)
 
@@ -127,7 +129,7 @@ def test_changed_files_are_picked_up_by_polling_and_on_sighup(files, tmp_path):
 def test_a_reload_sees_into_an_unzipped_model_and_forgets_a_broken_one(files, tmp_path):
     zipfile.ZipFile(files / "double.pt").extractall(tmp_path / "unzipped")
     (tmp_path / "broken.pt").write_text("not a model")
-    with Server("--model-repository", tmp_path, "-n", 1) as server:
+    with Server("--model-repository", tmp_path, "-n", 1, "--settle-time", 0) as server:
         assert server.get("/v2/health/ready").status == 503
         (tmp_path / "broken.pt").unlink()
         server.process.send_signal(signal.SIGHUP)

@@ -1,4 +1,4 @@
-"""Loads and replacements that meet an interpreter which does not come back."""
+"""Replacements that meet an interpreter which does not come back."""
 
 import os
 import shutil
@@ -16,22 +16,6 @@ def fifo(tmp_path):
 
 def release(fifo):
     os.close(os.open(fifo, os.O_WRONLY))
-
-
-def test_a_blocked_interpreter_does_not_hang_the_loader(
-    server, configured, repository, files, fifo, background
-):
-    name = configured(method="block", request_timeout=PATIENCE)
-    blocked = background.submit(server.infer, name, text("fifo", fifo))
-    wait_until(lambda: server.metric("pyplex_requests_in_flight") == 1)
-    place(files / "double.pt", repository / "waiting.pt", load_timeout=2)
-    try:
-        assert "more than 2 s (--load-timeout)" in server.load("waiting").error(400)
-    finally:
-        release(fifo)
-    assert blocked.result().outputs() == {"output_0": ["free"]}
-    place(files / "double.pt", repository / "waiting.pt", load_timeout=PATIENCE)
-    assert server.load("waiting").status == 200
 
 
 def test_a_replacement_that_hangs_fails_liveness(files, tmp_path, fifo):

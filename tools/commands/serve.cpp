@@ -16,7 +16,7 @@ namespace pyplex::tools {
 namespace {
 
 constexpr const char* kServeDetails = R"(Example: pyplex serve --model resnet=resnet.pt
-SIGHUP reloads the models that have changed, and SIGTERM drains.)";
+SIGHUP reloads the models that have changed or failed, and SIGTERM drains.)";
 
 constexpr const char* kTokenVariable = "PYPLEX_TOKEN";
 constexpr std::size_t kInterpretersPerNetworkThread = 4;
@@ -49,6 +49,8 @@ class ServeCommand final : public Command {
     app.add_flag("--allow-load", options_.allowLoad, "Let clients load and unload these models");
     addSeconds(app, "--poll", options_.pollInterval, "Look for new and changed models this often",
                Zero::Allowed);
+    addSeconds(app, "--settle-time", options_.settleTime,
+               "Changed files must stay as they are for this long", Zero::Allowed);
     declareLimits(app);
     addCount(app, "--network-threads", networkThreads_,
              "Threads for HTTP (default: 1 for 4 interpreters)");
@@ -85,7 +87,8 @@ class ServeCommand final : public Command {
   void declareLimits(CLI::App& app) {
     addSeconds(app, "--request-timeout", options_.requestTimeout,
                "For a request, with its time in the queue");
-    addSeconds(app, "--load-timeout", options_.loadTimeout, "For loading and warming a model");
+    addSeconds(app, "--load-timeout", options_.loadTimeout,
+               "For loading or warming a model in an interpreter");
     addSeconds(app, "--idle-timeout", options_.idleTimeout,
                "For a connection that makes no progress");
     addCount(app, "--max-queue", options_.maxQueue,

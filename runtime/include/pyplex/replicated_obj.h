@@ -45,6 +45,10 @@ struct WarmUpOptions {
   bool rolling = false;
   /// See CallOptions.
   bool recordGradients = false;
+  /// The time that each interpreter gets from when its turn comes, so that waiting does not count.
+  /// With it, an interpreter that spends InterpreterOptions::gracePeriod in one other call is not
+  /// waited for, unless all do. It warms when it is free, and an error there is not reported.
+  std::optional<Clock::duration> timeout{};
 };
 
 /// What a model takes. For a torch.nn.Module, the parameters are those of its `forward`.
