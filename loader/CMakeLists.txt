@@ -33,12 +33,14 @@ add_library(
   libc/environment.cpp
   libc/exec.cpp
   libc/exit_handlers.cpp
+  libc/faults.cpp
   libc/fork.cpp
   libc/overrides.cpp
   libc/process_state.cpp
   libc/signal_masks.cpp
   libc/signal_relay.cpp
   libc/signals.cpp
+  libc/thread_exit.cpp
   libc/threads.cpp
   libc/timers.cpp
   libc/unwinding.cpp
@@ -53,6 +55,7 @@ add_library(
   link/relocation.cpp
   link/search_path.cpp
   link/symbol_lookup.cpp
+  link/unwinder.cpp
   namespace.cpp
   support/thunk.cpp
   teardown/mappings.cpp

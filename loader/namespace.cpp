@@ -6,6 +6,7 @@
 #include <gnu/lib-names.h>
 #include <sys/auxv.h>
 
+#include "loader/libc/faults.h"
 #include "loader/link/linker.h"
 #include "loader/link/symbol_lookup.h"
 #include "loader/thread_hook.h"
@@ -18,6 +19,11 @@ NamespaceState& NamespaceState::create(NamespaceOptions options) try {
   static std::atomic<NamespaceState*> newest{nullptr};
   auto* created = new NamespaceState(std::move(options));
   created->previous_ = newest.exchange(created);
+  routeFaultsTo(created->process_);
+  // Only now, since a namespace cannot be freed once it has run a library's code.
+  if (!getauxval(AT_SECURE)) {
+    preloadLibraries(created->links_, created->process_.environment.get("LD_PRELOAD"));
+  }
   return *created;
 } catch (const FileError& error) {
   throw LoadError(concat("cannot create a namespace in this program: ", error.what()));
@@ -52,11 +58,22 @@ LinkHooks NamespaceState::makeHooks(std::function<void(const Library&)> onShared
 void setNewThreadHook(void (*hook)() noexcept) noexcept { newThreadHook = hook; }
 
 void runWithHostDestructorsPaused(Namespace& space, void (*action)()) {
-  DestructorGate& gate = NamespaceState::gateOf(space);
+  ProcessState& process = NamespaceState::processOf(space);
+  process.isEnding = true;
+  DestructorGate& gate = process.gate;
   gate.pauseHostThreads();
   action();
   gate.resumeHostThreads();
 }
+
+void finalizeBeforeRelease(Namespace& space) noexcept {
+  NamespaceState::teardownOf(space).finalizeLater();
+}
+
+Visit::Visit(Namespace& space) noexcept
+    : outer_(std::exchange(pyplexThread.visiting, &NamespaceState::processOf(space).gate)) {}
+
+Visit::~Visit() { pyplexThread.visiting = outer_; }
 
 }  // namespace pyplex::loader::detail
 

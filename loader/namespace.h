@@ -13,7 +13,8 @@ class NamespaceState {
 
   LinkMap& links() { return links_; }
   static Library libraryFor(LoadedObject& object) { return Library(&object); }
-  static DestructorGate& gateOf(Namespace& space) { return space.state_->process_.gate; }
+  static ProcessState& processOf(Namespace& space) { return space.state_->process_; }
+  static Teardown& teardownOf(Namespace& space) { return space.state_->teardown_; }
 
  private:
   friend class loader::Namespace;

@@ -85,6 +85,23 @@ void writeThunk(std::byte* code, std::size_t recordDistance) {
   std::memcpy(code, instructions, sizeof instructions);
 }
 
+// A trampoline is copied from a template, which loads the target and the frame from the words that
+// follow it, and jumps.
+bool holdsTrampoline(std::string_view bytes) {
+  constexpr std::string_view kJump = "\x20\x02\x1f\xd6";  // br x17
+  constexpr std::uint32_t kAnyNearLiteral = 0xf << 5;
+  constexpr std::uint32_t kAnyRegister = 0x1f;
+  for (std::size_t at = bytes.find(kJump, 8); at != bytes.npos; at = bytes.find(kJump, at + 1)) {
+    std::uint32_t loads[2];
+    std::memcpy(loads, &bytes[at - sizeof loads], sizeof loads);
+    if ((loads[0] & ~kAnyNearLiteral) == 0x58000011 &&                   // ldr x17, target
+        (loads[1] & ~(kAnyNearLiteral | kAnyRegister)) == 0x58000000) {  // ldr xN, frame
+      return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 constinit const ArchTraits kArch = {
@@ -100,6 +117,11 @@ constinit const ArchTraits kArch = {
     .threadPointer = threadPointer,
     .writeThunk = writeThunk,
     .directThunkOffset = 16,
+    .programCounter = [](const ucontext_t& context) -> std::uintptr_t {
+      return context.uc_mcontext.pc;
+    },
+    .holdsTrampoline = holdsTrampoline,
+    .tunedFolders = [] { return std::span<const char* const>(); },
 };
 
 }  // namespace pyplex::loader::detail

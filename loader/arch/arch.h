@@ -2,9 +2,12 @@
 // points below in <arch>.S.
 #pragma once
 
+#include <ucontext.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 namespace pyplex::loader::detail {
 
@@ -60,6 +63,13 @@ struct ArchTraits {
   /// second.
   void (*writeThunk)(std::byte* code, std::size_t recordDistance);
   std::size_t directThunkOffset;
+  /// Where a thread was when a signal interrupted it.
+  std::uintptr_t (*programCounter)(const ucontext_t& context);
+  /// Whether a library's code or constants hold a trampoline: the few instructions that GCC copies
+  /// to the stack, and runs there, when a nested function's address is taken.
+  bool (*holdsTrampoline)(std::string_view bytes);
+  /// The names of the folders under glibc-hwcaps/ that suit this CPU, the best first.
+  std::span<const char* const> (*tunedFolders)();
 };
 
 extern const ArchTraits kArch;

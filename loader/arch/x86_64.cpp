@@ -1,6 +1,7 @@
 #include <cpuid.h>
 #include <elf.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "loader/arch/arch.h"
@@ -80,6 +81,47 @@ void writeThunk(std::byte* code, std::size_t recordDistance) {
   pointAt(8, 31);
 }
 
+// A trampoline is written piece by piece, so its instructions are the operands of nearby stores.
+bool holdsTrampoline(std::string_view bytes) {
+  constexpr std::string_view kLoadTarget = "\x49\xbb";    // movabs $target, %r11
+  constexpr std::string_view kLoadFrame = "\x49\xba";     // movabs $frame, %r10
+  constexpr std::string_view kJump = "\x49\xff\xe3\x90";  // jmp *%r11; nop
+  constexpr std::size_t kReach = 128;
+  for (std::size_t at = bytes.find(kJump); at != bytes.npos; at = bytes.find(kJump, at + 1)) {
+    const std::string_view around = bytes.substr(at - std::min(at, kReach), 2 * kReach);
+    if (around.find(kLoadTarget) != around.npos && around.find(kLoadFrame) != around.npos) {
+      return true;
+    }
+  }
+  return false;
+}
+
+// The levels of the x86-64 psABI. The builtin also checks that the kernel saves the registers.
+std::size_t countLevels() {
+  const auto has = [](unsigned leaf, unsigned bits) {
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    return __get_cpuid(leaf, &eax, &ebx, &ecx, &edx) && (ecx & bits) == bits;
+  };
+  constexpr unsigned kExtendedLeaf = 0x80000001;
+  __builtin_cpu_init();
+  const bool v2 =
+      has(1, bit_CMPXCHG16B | bit_POPCNT | bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2) &&
+      has(kExtendedLeaf, bit_LAHF_LM);
+  const bool v3 = v2 && has(1, bit_F16C | bit_FMA | bit_MOVBE) && has(kExtendedLeaf, bit_LZCNT) &&
+                  __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") &&
+                  __builtin_cpu_supports("bmi2");
+  const bool v4 = v3 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                  __builtin_cpu_supports("avx512cd") && __builtin_cpu_supports("avx512dq") &&
+                  __builtin_cpu_supports("avx512vl");
+  return v2 + v3 + v4;
+}
+
+std::span<const char* const> tunedFolders() {
+  static constexpr const char* kLevels[] = {"x86-64-v4", "x86-64-v3", "x86-64-v2"};
+  static const std::size_t count = countLevels();
+  return std::span(kLevels).last(count);
+}
+
 }  // namespace
 
 constinit const ArchTraits kArch = {
@@ -96,6 +138,11 @@ constinit const ArchTraits kArch = {
     .threadPointer = threadPointer,
     .writeThunk = writeThunk,
     .directThunkOffset = 14,
+    .programCounter = [](const ucontext_t& context) -> std::uintptr_t {
+      return context.uc_mcontext.gregs[REG_RIP];
+    },
+    .holdsTrampoline = holdsTrampoline,
+    .tunedFolders = tunedFolders,
 };
 
 }  // namespace pyplex::loader::detail

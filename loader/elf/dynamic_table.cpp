@@ -24,6 +24,7 @@ class Parser {
   }
 
   DynamicTable parse() && {
+    result_.entries = entries_;
     readSymbols();
     readGnuHash();
     readSysvHash();
@@ -163,8 +164,12 @@ class Parser {
     result_.runpath = string(DT_RUNPATH);
     if (!result_.runpath) result_.rpath = string(DT_RPATH);
     for (const Elf64_Dyn& entry : entries_) {
-      if (entry.d_tag != DT_NEEDED) continue;
-      result_.needed.push_back(result_.symbols.string(entry.d_un.d_val));
+      const auto name = [&] { return result_.symbols.string(entry.d_un.d_val); };
+      if (entry.d_tag == DT_NEEDED) {
+        result_.needed.push_back(name());
+      } else if (entry.d_tag == DT_FILTER || entry.d_tag == DT_AUXILIARY) {
+        result_.filtees.push_back({name(), entry.d_tag == DT_AUXILIARY});
+      }
     }
   }
 
@@ -207,6 +212,11 @@ class Parser {
 
 DynamicTable parseDynamicTable(const ImageView& image, std::uintptr_t appliedBias) {
   return Parser(image, appliedBias).parse();
+}
+
+bool takesBias(std::int64_t tag) {
+  return tag == DT_HASH || tag == DT_GNU_HASH || tag == DT_STRTAB || tag == DT_SYMTAB ||
+         tag == DT_VERSYM || tag == DT_PLTGOT || tag == DT_RELA || tag == DT_JMPREL || tag == kRelr;
 }
 
 }  // namespace pyplex::loader::detail

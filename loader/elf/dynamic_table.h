@@ -7,12 +7,20 @@ namespace pyplex::loader::detail {
 
 /// Points into the image that it was parsed from. Absent strings are null.
 struct DynamicTable {
+  /// A library whose definitions take the place of this one's.
+  struct Filtee {
+    const char* name;
+    bool optional;  // DT_AUXILIARY, as opposed to DT_FILTER
+  };
+
+  std::span<const Elf64_Dyn> entries;
   SymbolTable symbols;
 
   const char* soname = nullptr;
   const char* rpath = nullptr;  // null whenever there is a runpath, which replaces it
   const char* runpath = nullptr;
   std::vector<const char*> needed;
+  std::vector<Filtee> filtees;
 
   std::span<const std::uint64_t> packedRelocations;
   std::span<const Elf64_Rela> relocations;
@@ -37,5 +45,8 @@ struct DynamicTable {
 /// Checks that every table lies inside the image, and throws FileError if not. glibc adds the load
 /// bias to some entries of the objects that it loads; for those, pass it as `appliedBias`.
 DynamicTable parseDynamicTable(const ImageView& image, std::uintptr_t appliedBias = 0);
+
+/// Whether glibc adds the load bias to an entry with this tag.
+bool takesBias(std::int64_t tag);
 
 }  // namespace pyplex::loader::detail

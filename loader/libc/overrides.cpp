@@ -1,5 +1,7 @@
 #include "loader/libc/overrides.h"
 
+#include "loader/link/link_map.h"
+
 namespace pyplex::loader::detail {
 
 void OverrideTable::add(std::initializer_list<const char*> names, const Override& entry) {
@@ -8,11 +10,18 @@ void OverrideTable::add(std::initializer_list<const char*> names, const Override
 
 std::uintptr_t OverrideTable::bind(LoadedObject& user, const HostLibrary& library,
                                    const Elf64_Sym& symbol) {
+  const std::uintptr_t original = library.bind(symbol);
   const auto found = byName_.find(library.dynamic.symbols.string(symbol.st_name));
-  if (found == byName_.end()) return library.bind(symbol);
+  if (found == byName_.end()) return original;
   const Override& entry = found->second;
-  if (entry.applies && !entry.applies(user)) return library.bind(symbol);
-  if (entry.onCall) return watch(entry, found->first.data(), library.bind(symbol));
+  if (entry.applies && !entry.applies(user)) return original;
+  const std::uintptr_t address =
+      entry.onCall ? watch(entry, found->first.data(), original) : addressOf(entry, user);
+  user.links.index.addStandIn(address, original);
+  return address;
+}
+
+std::uintptr_t OverrideTable::addressOf(const Override& entry, LoadedObject& user) {
   if (entry.handler) {
     auto& thunks = entry.context ? thunks_ : user.overrideThunks;
     void* context = entry.context ? entry.context : &user;

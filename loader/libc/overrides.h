@@ -42,6 +42,7 @@ class OverrideTable {
     std::uintptr_t target;
     std::optional<Thunk> thunk{};
   };
+  std::uintptr_t addressOf(const Override& entry, LoadedObject& user);
   std::uintptr_t watch(const Override& entry, const char* name, std::uintptr_t target);
 
   std::unordered_map<std::string_view, Override> byName_;
@@ -67,6 +68,7 @@ void addForkOverrides(OverrideTable& table, ProcessState& process);
 void addSignalMaskOverrides(OverrideTable& table, SignalTable& signals);
 void addSignalOverrides(OverrideTable& table, SignalTable& signals);
 void addThreadOverrides(OverrideTable& table, ProcessState& process);
+void addThreadExitOverrides(OverrideTable& table, ProcessState& process);
 void addTimerOverrides(OverrideTable& table, ProcessState& process);
 void addUnwindingOverrides(OverrideTable& table, LinkMap& links);
 

@@ -9,7 +9,7 @@ ProcessState::ProcessState(const NamespaceOptions& options, LinkMap& linkMap, st
       tableMutex(mutex),
       heap(options.privateHeap ? std::make_unique<Heap>() : nullptr),
       environment(mutex, options.environment),
-      signals(mutex, options.installSignalHandlers) {
+      signals(options.installSignalHandlers) {
   if (heap) addAllocationOverrides(overrides, *heap);
   addBrokenPipeOverrides(overrides, signals);
   addDlOverrides(overrides, links);
@@ -20,6 +20,7 @@ ProcessState::ProcessState(const NamespaceOptions& options, LinkMap& linkMap, st
   addSignalMaskOverrides(overrides, signals);
   addSignalOverrides(overrides, signals);
   addThreadOverrides(overrides, *this);
+  addThreadExitOverrides(overrides, *this);
   addTimerOverrides(overrides, *this);
   addUnwindingOverrides(overrides, links);
 }

@@ -34,6 +34,12 @@ struct ProcessState {
   /// The streams from popen, with their children. The table mutex guards it.
   std::list<std::pair<FILE*, pid_t>> pipes;
   OverrideTable overrides;
+  /// Its program has begun to end, so pthread_exit runs no more destructors. CPython then calls
+  /// that in daemon threads, inside whatever C++ code they are in, where unwinding can abort the
+  /// process.
+  std::atomic<bool> isEnding{false};
+  /// For the list in faults.cpp.
+  ProcessState* older = nullptr;
 };
 
 }  // namespace pyplex::loader::detail

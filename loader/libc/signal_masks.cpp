@@ -37,7 +37,7 @@ int changeMaskWithErrno(SignalTable& signals, int how, const sigset_t* named, si
   return resultOf(changeMask(signals, how, named, previous));
 }
 
-// Only the host's handlers would ever run on such a stack, perhaps after its memory has been freed.
+// The host's handlers would run on such a stack too, perhaps after its memory has been freed.
 int setSignalStack(SignalTable& signals, const stack_t* stack, stack_t* previous) {
   return sigaltstack(signals.signalsAreVirtual() ? nullptr : stack, previous);
 }

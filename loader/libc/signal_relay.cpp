@@ -18,7 +18,7 @@ pid_t threadId() noexcept { return static_cast<pid_t>(syscall(SYS_gettid)); }
 }  // namespace
 
 SignalRelay::SignalRelay() : mainThread_(threadId()) {
-  const std::lock_guard lock(processMutex());
+  const SignalLock lock;
   next_ = firstRelay.load();
   firstRelay.store(this);
 }
@@ -32,7 +32,6 @@ bool SignalRelay::isMainThread() const noexcept { return threadId() == mainThrea
 
 void SignalRelay::set(int number, const struct sigaction& action) noexcept {
   const bool handles = action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
-  const std::lock_guard lock(processMutex());
   handlers_[number].store(handles ? action.sa_sigaction : nullptr);
   struct sigaction real = action;
   if (handles) {
@@ -44,12 +43,6 @@ void SignalRelay::set(int number, const struct sigaction& action) noexcept {
     }
   }
   sigaction(number, &real, nullptr);
-}
-
-void SignalRelay::forget(AddressRange code) noexcept {
-  for (int number = 1; number < NSIG; ++number) {
-    if (code.contains(handlers_[number].load())) set(number, {});
-  }
 }
 
 bool SignalRelay::send(int number) const noexcept {

@@ -11,17 +11,15 @@
 #include <atomic>
 #include <csignal>
 
-#include "loader/support/mapping.h"
-
 namespace pyplex::loader::detail {
 
-/// One namespace's handlers. It is never destroyed. Writers hold processMutex().
+/// One namespace's handlers. It is never destroyed. Callers of set() hold a SignalLock.
 class SignalRelay {
  public:
   /// The calling thread is the namespace's main thread.
   SignalRelay();
 
-  /// Faults belong to the thread that causes them, and to whoever reports crashes.
+  /// Faults belong to the thread that causes them, and faults.h routes them.
   static bool carries(int number) noexcept;
 
   /// Whether a disposition of the process is the one that passes signals on.
@@ -31,9 +29,6 @@ class SignalRelay {
 
   /// Makes `action` this namespace's, and updates the process's disposition.
   void set(int number, const struct sigaction& action) noexcept;
-
-  /// Drops the handlers that lie in code which is about to be unmapped.
-  void forget(AddressRange code) noexcept;
 
   /// Sends a signal to this namespace alone. False if it has no handler or no main thread.
   bool send(int number) const noexcept;

@@ -4,10 +4,14 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "loader/libc/faults.h"
 #include "loader/libc/overrides.h"
+#include "loader/support/locks.h"
 
 namespace pyplex::loader::detail {
 namespace {
+
+constexpr struct sigaction kDefault = {};
 
 // The host's process id, updated when the host forks, as a daemon does. vfork runs no fork
 // handlers, so in its child getpid() differs from this.
@@ -48,7 +52,7 @@ int setInterrupting(SignalTable& signals, int number, int interrupt) {
 bool handledHere(SignalTable& signals, int number) {
   const SignalRelay* relay = signals.relayOf(number);
   if (relay && relay->isMainThread()) return relay->send(number);
-  return !signals.ownsProcess() && signals.deliver(number);
+  return !signals.ownsProcess() && (signals.deliver(number) || handBackFault(number));
 }
 
 // Whether a process with no handler survives this signal.
@@ -102,33 +106,47 @@ int SignalTable::exchange(int number, const struct sigaction* action,
                           struct sigaction* previous) noexcept {
   // After vfork this table is the parent's memory, and the child really needs its handlers reset.
   if (ownsProcess()) return sigaction(number, action, previous);
-  struct sigaction current;
-  if (sigaction(number, nullptr, &current) != 0) return -1;
-  // Another namespace's handler is not this one's to see, or to put back later.
-  if (SignalRelay::isRelayed(current)) current = {};
   if (action && (number == SIGKILL || number == SIGSTOP)) return resultOf(EINVAL);
-  if (action && relayOf(number)) {
-    relay_->set(number, *action);
-  } else if (action) {
-    ignored_[number] = action->sa_handler == SIG_IGN;
+  std::optional<struct sigaction> wanted;
+  if (action) wanted = *action;
+  struct sigaction current;
+  {
+    const SignalLock lock;
+    if (readHostsAction(number, current) != 0) return -1;
+    // Another namespace's handler is not this one's to see, or to put back later.
+    if (SignalRelay::isRelayed(current)) current = {};
+    // Code that puts the host's handler for a fault back has given up its own.
+    if (wanted && isFault(number) && wanted->sa_handler == current.sa_handler) wanted.reset();
+    current = actions_[number].value_or(current);
+    if (action) record(number, wanted);
   }
-  const std::lock_guard lock(mutex_);
-  if (actions_[number]) current = *actions_[number];
-  if (action) actions_[number] = *action;
   if (previous) *previous = current;
   return 0;
 }
 
-bool SignalTable::deliver(int number) {
-  struct sigaction action;
-  {
-    const std::lock_guard lock(mutex_);
-    if (number <= 0 || number >= NSIG || !actions_[number]) return false;
-    action = *actions_[number];
-    if (action.sa_handler == SIG_DFL) return false;
-    if (action.sa_handler == SIG_IGN) return true;
-    if (action.sa_flags & SA_RESETHAND) actions_[number]->sa_handler = SIG_DFL;
+void SignalTable::record(int number, const std::optional<struct sigaction>& action) noexcept {
+  const struct sigaction before = std::exchange(actions_[number], action).value_or(kDefault);
+  const struct sigaction after = action.value_or(kDefault);
+  if (isFault(number)) {
+    countFaultHandlers(number, hasHandler(after) - hasHandler(before));
+  } else if (relayOf(number)) {
+    relay_->set(number, after);
+  } else {
+    ignored_[number] = after.sa_handler == SIG_IGN;
   }
+}
+
+struct sigaction SignalTable::actionToRun(int number) noexcept {
+  const SignalLock lock;
+  const struct sigaction action = actions_[number].value_or(kDefault);
+  if (hasHandler(action) && (action.sa_flags & SA_RESETHAND)) record(number, kDefault);
+  return action;
+}
+
+bool SignalTable::deliver(int number) {
+  if (number <= 0 || number >= NSIG) return false;
+  const struct sigaction action = actionToRun(number);
+  if (!hasHandler(action)) return action.sa_handler == SIG_IGN;
   if (action.sa_flags & SA_SIGINFO) {
     siginfo_t info = {};
     info.si_signo = number;
@@ -158,10 +176,10 @@ void SignalTable::takeOverProcess() noexcept {
 }
 
 void SignalTable::forget(AddressRange code) noexcept {
-  if (relay_) relay_->forget(code);
-  const std::lock_guard lock(mutex_);
-  for (auto& action : actions_) {
-    if (action && code.contains(action->sa_handler)) action.reset();
+  const SignalLock lock;
+  for (int number = 1; number < NSIG; ++number) {
+    if (actions_[number] && code.contains(actions_[number]->sa_handler))
+      record(number, std::nullopt);
   }
 }
 

@@ -1,22 +1,28 @@
 #pragma once
 
 #include <csignal>
-#include <mutex>
 #include <optional>
 
 #include "loader/libc/signal_relay.h"
+#include "loader/support/mapping.h"
 
 namespace pyplex::loader::detail {
 
+inline bool hasHandler(const struct sigaction& action) noexcept {
+  return action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
+}
+
 /// The signal dispositions that a namespace believes it has set. The real ones are the host's,
-/// unless it has a relay.
+/// unless it has a relay. Any thread may call it, in a signal handler too.
 class SignalTable {
  public:
-  SignalTable(std::mutex& mutex, bool relayed)
-      : mutex_(mutex), relay_(relayed ? new SignalRelay : nullptr) {}
+  explicit SignalTable(bool relayed) : relay_(relayed ? new SignalRelay : nullptr) {}
 
   /// sigaction. In a child process that the namespace has made, it is the real one.
   int exchange(int number, const struct sigaction* action, struct sigaction* previous) noexcept;
+
+  /// The recorded action, for a signal that is being delivered. That uses up SA_RESETHAND.
+  struct sigaction actionToRun(int number) noexcept;
 
   /// Calls the recorded handler. False if the signal is neither handled nor ignored.
   bool deliver(int number);
@@ -41,9 +47,11 @@ class SignalTable {
   void forget(AddressRange code) noexcept;
 
  private:
-  std::mutex& mutex_;  // the namespace's table mutex, which guards `actions_`
+  /// Needs a SignalLock. Without an action, the namespace sees the host's.
+  void record(int number, const std::optional<struct sigaction>& action) noexcept;
+
   SignalRelay* const relay_;
-  std::optional<struct sigaction> actions_[NSIG];
+  std::optional<struct sigaction> actions_[NSIG];  // a SignalLock guards them
   std::atomic<bool> ignored_[NSIG] = {};
   bool tookOver_ = false;
 };

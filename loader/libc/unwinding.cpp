@@ -2,15 +2,13 @@
 // dl_iterate_phdr. Neither takes a process-wide lock here, so namespaces throw in parallel.
 #include <dlfcn.h>
 #include <unistd.h>
-#include <unwind.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
 
 #include "loader/libc/overrides.h"
-#include "loader/link/linker.h"
-#include "loader/link/symbol_lookup.h"
+#include "loader/link/unwinder.h"
 
 namespace pyplex::loader::detail {
 namespace {
@@ -62,18 +60,12 @@ _Unwind_Reason_Code recordFrame(_Unwind_Context* context, void* data) {
   return _URC_NO_REASON;
 }
 
-// glibc's backtrace uses the host's libgcc, which would stop at the first private frame.
-int captureBacktrace(LinkMap& links, void** frames, int capacity) noexcept try {
-  if (capacity <= 0) return 0;
-  LoadedObject& libgcc = *openLibrary(links.program(), "libgcc_s.so.1", RTLD_NOW | RTLD_NODELETE);
-  Walk walk = {reinterpret_cast<decltype(&_Unwind_GetIP)>(findSymbolIn(libgcc, "_Unwind_GetIP")),
-               {frames, static_cast<std::size_t>(capacity)}};
-  void* unwind = findSymbolIn(libgcc, "_Unwind_Backtrace");
-  if (!walk.addressOf || !unwind) return 0;
-  reinterpret_cast<decltype(&_Unwind_Backtrace)>(unwind)(recordFrame, &walk);
+int captureBacktrace(LinkMap& links, void** frames, int capacity) noexcept {
+  const std::optional<Unwinder> unwinder = Unwinder::of(links);
+  if (capacity <= 0 || !unwinder) return 0;
+  Walk walk = {unwinder->programCounter, {frames, static_cast<std::size_t>(capacity)}};
+  unwinder->walk(recordFrame, &walk);
   return static_cast<int>(walk.count);
-} catch (const std::exception&) {
-  return 0;
 }
 
 // In glibc's format, which torch parses.

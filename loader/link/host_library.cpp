@@ -66,6 +66,8 @@ std::unique_ptr<HostLibrary> describe(const dl_phdr_info& info) {
     if (library->extent.end == 0) library->extent.start = alignDown(start, systemPageSize());
     library->extent.end = start + segment.p_memsz;
   }
+  library->shownSegments = library->segments;
+  std::erase_if(library->shownSegments, [](const auto& each) { return each.p_type == PT_DYNAMIC; });
   library->dynamic = parseDynamicTable(library->view(), library->bias);
   library->isGlibc = library->dynamic.soname && belongsToGlibc(library->dynamic.soname);
   if (info.dlpi_tls_modid != 0) library->tls = std::make_unique<TlsModule>(info.dlpi_tls_modid);

@@ -33,6 +33,10 @@ class HostLibrary : public Image {
   bool mayKeepPointers() const;
 
   std::string path;
+  /// The segments that dl_iterate_phdr shows to loaded code, which leave out the dynamic table.
+  /// Profilers such as memray find functions and patch GOTs through it. They would take glibc's
+  /// `free` for the namespace's, and send the host's calls into the namespace.
+  Segments shownSegments;
   bool isGlibc = false;
 
  private:

@@ -50,36 +50,65 @@ std::uintptr_t Image::addressOf(const Elf64_Sym& symbol) const {
 MappedImage::MappedImage(const base::FileDescriptor& file, std::uint64_t fileSize) {
   segments = readSegments(file, fileSize);
   layout_ = planLayout(segments, systemPageSize());
+  const AddressRange pages = layout_.extent();
+  mapping_ = Mapping::anonymous(pages.size(), PROT_NONE, layout_.alignment, pages.start);
+  bias = mapping_.start() - pages.start;
+  extent = {mapping_.start(), mapping_.start() + pages.size()};
   mapRegions(file);
   dynamic = parseDynamicTable(view());
   if (dynamic.isProgram) throwFileError("it is a program, not a shared library");
   if (dynamic.noOpen) throwFileError("it was linked with -z nodlopen");
   if (kArch.featureProperty != 0) {
     codeProtection_ = kArch.codeProtection(gnuProperty(view(), kArch.featureProperty));
-    if (codeProtection_ != 0) setCodeWritable(false);
+    // Mapped again, since a policy may forbid any mprotect that names PROT_EXEC.
+    if (codeProtection_ != 0) mapRegions(file);
   }
+  addBiasToDynamicTable();
   createTlsModule();
   tellLeakSanitizer(__lsan_register_root_region);
 }
 
 MappedImage::~MappedImage() { tellLeakSanitizer(__lsan_unregister_root_region); }
 
-void MappedImage::mapRegions(const base::FileDescriptor& file) {
-  const AddressRange pages = layout_.extent();
-  mapping_ = Mapping::anonymous(pages.size(), PROT_NONE, layout_.alignment, pages.start);
-  bias = mapping_.start() - pages.start;
-  extent = {mapping_.start(), mapping_.start() + pages.size()};
+int MappedImage::protectionOf(const Region& region) const {
+  return region.protection | (region.protection & PROT_EXEC ? codeProtection_ : 0);
+}
+
+void MappedImage::mapRegions(const base::FileDescriptor& file) const {
   for (const Region& region : layout_.regions) {
-    const int flags = MAP_PRIVATE | MAP_FIXED | (region.anonymous ? MAP_ANONYMOUS : 0);
-    if (mmap(reinterpret_cast<void*>(bias + region.pages.start), region.pages.size(),
-             region.protection, flags, region.anonymous ? -1 : file.get(),
-             static_cast<off_t>(region.fileOffset)) == MAP_FAILED) {
-      throwSystemError("cannot map it (see vm.max_map_count, and noexec mounts)");
-    }
+    mapFixed(bias + region.pages.start, region.pages.size(), protectionOf(region),
+             region.anonymous ? -1 : file.get(), region.fileOffset);
   }
   for (const AddressRange& range : layout_.zeroed) {
     std::memset(reinterpret_cast<void*>(bias + range.start), 0, range.size());
   }
+}
+
+// Code that reads the table through link_map::l_ld expects run-time addresses there, unless the
+// table is read-only.
+void MappedImage::addBiasToDynamicTable() const {
+  const auto start = reinterpret_cast<std::uintptr_t>(dynamic.entries.data()) - bias;
+  const auto holdsTable = [&](const Region& region) {
+    return (region.protection & PROT_WRITE) &&
+           region.pages.contains(start, dynamic.entries.size_bytes());
+  };
+  if (std::none_of(layout_.regions.begin(), layout_.regions.end(), holdsTable)) return;
+  for (const Elf64_Dyn& entry : dynamic.entries) {
+    if (takesBias(entry.d_tag) && entry.d_un.d_ptr != 0)
+      const_cast<Elf64_Dyn&>(entry).d_un.d_ptr += bias;
+  }
+}
+
+// Most libraries that ask for an executable stack do so by accident, because one of their assembly
+// files lacks a note. Those work without it.
+bool MappedImage::needsExecutableStack() const {
+  const Elf64_Phdr* stack = findSegment(segments, PT_GNU_STACK);
+  if (!stack || !(stack->p_flags & PF_X)) return false;
+  return std::any_of(segments.begin(), segments.end(), [&](const Elf64_Phdr& segment) {
+    return segment.p_type == PT_LOAD && (segment.p_flags & (PF_R | PF_W)) == PF_R &&
+           kArch.holdsTrampoline(
+               {reinterpret_cast<const char*>(bias + segment.p_vaddr), segment.p_filesz});
+  });
 }
 
 void MappedImage::createTlsModule() {
@@ -93,9 +122,8 @@ void MappedImage::createTlsModule() {
 void MappedImage::setCodeWritable(bool writable) const {
   for (const Region& region : layout_.regions) {
     if (region.protection & PROT_WRITE) continue;
-    const int usual = region.protection | (region.protection & PROT_EXEC ? codeProtection_ : 0);
     protect(bias + region.pages.start, region.pages.size(),
-            writable ? PROT_READ | PROT_WRITE : usual);
+            writable ? PROT_READ | PROT_WRITE : protectionOf(region));
   }
 }
 

@@ -36,9 +36,13 @@ class MappedImage : public Image {
   /// For text relocations. Code is not executable while it is writable.
   void setCodeWritable(bool writable) const;
   void protectRelro() const;
+  /// Whether it runs code on the stack.
+  bool needsExecutableStack() const;
 
  private:
-  void mapRegions(const base::FileDescriptor& file);
+  int protectionOf(const Region& region) const;
+  void mapRegions(const base::FileDescriptor& file) const;
+  void addBiasToDynamicTable() const;
   void createTlsModule();
   void tellLeakSanitizer(void (*function)(const void*, std::size_t)) const;
 

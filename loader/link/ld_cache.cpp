@@ -2,11 +2,14 @@
 // table in an older format in front of all that, which we skip.
 #include "loader/link/ld_cache.h"
 
+#include <gnu/libc-version.h>
+
 #include <climits>
 #include <cstring>
 #include <memory>
 
 #include "loader/arch/arch.h"
+#include "loader/support/errors.h"
 #include "loader/support/locks.h"
 
 namespace pyplex::loader::detail {
@@ -47,6 +50,16 @@ std::string_view skipOldTable(std::string_view file) {
   return end <= file.size() ? file.substr(end) : std::string_view();
 }
 
+// The place in `tuned` of the folder that holds this library, or one beyond the last for none.
+std::size_t rankOf(std::string_view path, std::span<const char* const> tuned) {
+  std::size_t rank = 0;
+  while (rank < tuned.size() &&
+         path.find(concat("/glibc-hwcaps/", tuned[rank], "/")) == path.npos) {
+    ++rank;
+  }
+  return rank;
+}
+
 struct Snapshot {
   struct stat status;
   LdCache entries;
@@ -59,7 +72,7 @@ bool isSameFile(const struct stat& a, const struct stat& b) {
 
 }  // namespace
 
-LdCache parseLdCache(Bytes bytes, std::uint32_t flags) {
+LdCache parseLdCache(Bytes bytes, std::uint32_t flags, std::span<const char* const> tuned) {
   const std::string_view file =
       skipOldTable({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
   if (!file.starts_with(kMagic) || file.size() < kHeaderSize) return {};
@@ -68,12 +81,23 @@ LdCache parseLdCache(Bytes bytes, std::uint32_t flags) {
   LdCache cache;
   for (std::size_t i = 0; i < count; ++i) {
     const auto entry = readAt<Entry>(file, kHeaderSize + i * sizeof(Entry));
-    if (entry.flags != flags || entry.cpuFeatures != 0) continue;
+    if (entry.flags != flags) continue;
     const std::string_view soname = stringAt(file, entry.soname);
     const std::string_view path = stringAt(file, entry.path);
-    if (!soname.empty() && !path.empty()) cache.emplace(soname, path);
+    if (soname.empty() || path.empty()) continue;
+    if (entry.cpuFeatures == 0) {
+      cache.emplace(soname, path);
+    } else if (const std::size_t rank = rankOf(path, tuned); rank < tuned.size()) {
+      std::string& best = cache[std::string(soname)];
+      if (rank < rankOf(best, tuned)) best = path;
+    }
   }
   return cache;
+}
+
+std::span<const char* const> tunedFolders() {
+  if (strverscmp(gnu_get_libc_version(), "2.33") < 0) return {};
+  return kArch.tunedFolders();
 }
 
 std::string findInSystemCache(const std::string& soname) {
@@ -86,8 +110,8 @@ std::string findInSystemCache(const std::string& soname) {
   std::shared_ptr<const Snapshot> cache = latest;
   lock.unlock();
   if (!cache || !isSameFile(cache->status, status)) {
-    cache = std::make_shared<Snapshot>(
-        Snapshot{status, parseLdCache(Mapping::ofFile(file).bytes(), kArch.cacheFlags)});
+    cache = std::make_shared<Snapshot>(Snapshot{
+        status, parseLdCache(Mapping::ofFile(file).bytes(), kArch.cacheFlags, tunedFolders())});
     lock.lock();
     latest = cache;
     lock.unlock();

@@ -32,6 +32,8 @@ void LinkMap::publish(const ObjectList& leaving) {
 
 void LinkMap::clear() noexcept {
   state = State::Released;
+  unwinder = nullptr;
+  index.forgetStandIns();
   globalScope = ObjectList();
   uniqueSymbols = decltype(uniqueSymbols)();
   for (const auto& object : objects) {

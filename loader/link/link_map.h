@@ -59,6 +59,8 @@ class LinkMap {
   /// LD_LIBRARY_PATH, which is set once, before the first load.
   Folders libraryPath;
   ObjectIndex index;
+  /// Its libgcc once it has one, which then stays. Reading it needs no lock.
+  std::atomic<const LoadedObject*> unwinder{nullptr};
 
   /// Held for a whole load, constructors included. Guards the members below, and the objects.
   RecursiveLock loadLock;

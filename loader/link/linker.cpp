@@ -1,6 +1,7 @@
 #include "loader/link/linker.h"
 
 #include <dlfcn.h>
+#include <gnu/lib-names.h>
 
 #include <algorithm>
 #include <unordered_set>
@@ -51,14 +52,28 @@ void runDestructors(LoadedObject& object) {
   if (dynamic.fini) callDestructor(object.image.bias + dynamic.fini);
 }
 
-// The library whose destructors are due first, or null.
+// The library whose destructors are due first, or null. As in glibc, they go in load order, except
+// that a library waits for those that need it. So a plug-in outlives the library that opened it.
 template <typename Objects>
-LoadedObject* lastConstructed(const Objects& objects) {
-  LoadedObject* last = nullptr;
+LoadedObject* nextToDestroy(const Objects& objects) {
+  ObjectList due;
+  std::unordered_set<const LoadedObject*> needed, used;
   for (const auto& object : objects) {
-    if (object->constructionRank > (last ? last->constructionRank : 0)) last = &*object;
+    if (object->constructionRank == 0) continue;
+    due.push_back(&*object);
+    needed.insert(object->dependencies.begin(), object->dependencies.end());
+    used.insert(object->used.begin(), object->used.end());
   }
-  return last;
+  // In a cycle, a bound symbol counts for less than a DT_NEEDED entry.
+  for (const bool minding : {true, false}) {
+    for (LoadedObject* object : due) {
+      if (!needed.contains(object) && !(minding && used.contains(object))) return object;
+    }
+  }
+  const auto last = std::max_element(due.begin(), due.end(), [](const auto* a, const auto* b) {
+    return a->constructionRank < b->constructionRank;
+  });
+  return last == due.end() ? nullptr : *last;
 }
 
 // Mark and sweep, from the libraries that are open or cannot be unloaded.
@@ -89,6 +104,7 @@ void unload(LinkMap& links, const ObjectList& unused) {
   links.publish(unused);
   for (const auto& object : links.objects) {
     if (contains(unused, object->scopeRoot)) object->scopeRoot = object.get();
+    std::erase_if(object->laterRoots, [&](const auto* each) { return contains(unused, each); });
   }
   for (const LoadedObject* object : unused) {
     trace(links.id, "unloading ", object->path);
@@ -98,6 +114,42 @@ void unload(LinkMap& links, const ObjectList& unused) {
   std::erase_if(links.objects, [&](const auto& each) { return contains(unused, each.get()); });
 }
 
+// What follows a successful link. It cannot fail.
+void commit(LoadedObject& root, int mode) noexcept {
+  LinkMap& links = root.links;
+  if (mode & RTLD_NODELETE) root.noDelete = true;
+  for (LoadedObject* object : root.searchList()) {
+    if ((mode & RTLD_GLOBAL) && !std::exchange(object->global, true)) {
+      links.globalScope.push_back(object);
+    }
+    if (!links.unwinder.load() && object->hasName(LIBGCC_S_SO)) {
+      object->noDelete = true;
+      links.unwinder.store(object);
+    }
+  }
+}
+
+// Whether the namespace loads an entry of LD_PRELOAD. It passes over a missing one, as ld.so does.
+// It leaves one such as jemalloc to the host, whose copy already replaces glibc's functions here.
+bool suitsNamespace(LinkMap& links, const std::string& name) try {
+  LoadTransaction trial(links, RTLD_LAZY);
+  const LoadedObject& library = *trial.findRoot(name, links.program());
+  if (library.host && library.host->mayKeepPointers()) return true;  // the user has it shared
+  const SymbolTable& libc = links.globalScope.front()->symbols();
+  for (std::size_t i = 1, count = libc.hashedCount(); i < count; ++i) {
+    const SymbolQuery query = libc.queryFor(i);
+    if (ELF64_ST_TYPE(libc.at(i).st_info) == STT_OBJECT || !library.symbols().find(query)) continue;
+    // glibc keeps some plain names, such as `advance`, for old programs alone.
+    if (!libc.find({query.name, nullptr, SymbolQuery::Purpose::Dlsym})) continue;
+    trace(links.id, "leaving the preload ", name, " to the host: it defines ", query.name);
+    return false;
+  }
+  return true;
+} catch (const LoadError& error) {
+  trace(links.id, "passing over a preload: ", error.what());
+  return false;
+}
+
 }  // namespace
 
 LoadedObject* linkLibrary(const LoadedObject& caller, const std::string& name, int mode) {
@@ -105,16 +157,33 @@ LoadedObject* linkLibrary(const LoadedObject& caller, const std::string& name, i
   LoadTransaction transaction(links, mode);
   LoadedObject* root = transaction.findRoot(name, caller);
   if (!root) return nullptr;
-  ++root->openCount;
-  if (root == &links.program()) return root;
-  transaction.link(*root);
-  if (mode & RTLD_NODELETE) root->noDelete = true;
-  if (mode & RTLD_GLOBAL) {
-    for (LoadedObject* object : root->searchList()) {
-      if (!std::exchange(object->global, true)) links.globalScope.push_back(object);
-    }
+  if (root != &links.program()) {
+    transaction.link(*root);
+    commit(*root, mode);
   }
+  ++root->openCount;
   return root;
+}
+
+void preloadLibraries(LinkMap& links, const char* list) try {
+  const std::lock_guard lock(links.loadLock);
+  std::vector<std::string> names = links.program().searchRules.parseList(list, " :");
+  std::erase_if(names, [&](const std::string& name) { return !suitsNamespace(links, name); });
+  if (names.empty()) return;
+  // They may use each other's symbols, so they are linked as one: the first needs the others.
+  constexpr int kMode = RTLD_LAZY | RTLD_GLOBAL | RTLD_NODELETE;
+  LoadTransaction transaction(links, kMode);
+  LoadedObject& first = *transaction.findRoot(names.front(), links.program());
+  for (const std::string& name : names) {
+    LoadedObject* other = transaction.findRoot(name, links.program());
+    if (other != &first) first.dependencies.push_back(other);
+  }
+  transaction.link(first);
+  commit(first, kMode);
+  for (LoadedObject* object : first.dependenciesFirst()) runConstructors(*object);
+} catch (const LoadError& error) {
+  // They may be meant for the host, and need its symbols.
+  trace(links.id, "passing over the preloads: ", error.what());
 }
 
 LoadedObject* openLibrary(const LoadedObject& caller, const std::string& name, int mode) {
@@ -136,7 +205,7 @@ void closeLibrary(LinkMap& links, void* handle) {
   if (--object.openCount > 0 || links.state != LinkMap::State::Open) return;
   // Destructors may open and close libraries, so we look again after each.
   ObjectList unused = findUnused(links);
-  while (LoadedObject* next = lastConstructed(unused)) {
+  while (LoadedObject* next = nextToDestroy(unused)) {
     const LinkMap::State before = std::exchange(links.state, LinkMap::State::Unloading);
     runDestructors(*next);
     if (links.state == LinkMap::State::Unloading) links.state = before;
@@ -147,7 +216,7 @@ void closeLibrary(LinkMap& links, void* handle) {
 
 void runAllDestructors(LinkMap& links) {
   const std::lock_guard lock(links.loadLock);
-  while (LoadedObject* next = lastConstructed(links.objects)) runDestructors(*next);
+  while (LoadedObject* next = nextToDestroy(links.objects)) runDestructors(*next);
 }
 
 }  // namespace pyplex::loader::detail

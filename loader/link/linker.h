@@ -10,10 +10,13 @@ LoadedObject* openLibrary(const LoadedObject& caller, const std::string& name, i
 /// The same without constructors. Needs the load lock, unless no other thread knows the namespace.
 LoadedObject* linkLibrary(const LoadedObject& caller, const std::string& name, int mode);
 
+/// Loads what a new namespace's LD_PRELOAD lists, which may be null. It throws no LoadError.
+void preloadLibraries(LinkMap& links, const char* list);
+
 /// dlclose. Unloads whatever no open library needs any more.
 void closeLibrary(LinkMap& links, void* handle);
 
-/// Runs the destructors of every library, in the reverse order of construction.
+/// Runs the destructors of every library, in the order of glibc's exit().
 void runAllDestructors(LinkMap& links);
 
 }  // namespace pyplex::loader::detail

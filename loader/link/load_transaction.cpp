@@ -127,6 +127,12 @@ LoadedObject* LoadTransaction::adoptFile(const Request& request, const std::stri
     return shareByName((belongsToGlibc(soname.c_str()) ? soname : path).c_str(), reason);
   }
   if (mode_ & RTLD_NOLOAD) return nullptr;
+  if (image->needsExecutableStack()) {
+    throwFileError(
+        "it needs an executable stack, which would weaken every thread of the process. "
+        "Build it with -ftrampoline-impl=heap, or list it among the shared libraries, "
+        "which glibc loads");
+  }
 
   auto object = std::make_unique<LoadedObject>(links_, path, std::move(image));
   object->fileIdentity = identity;
@@ -163,6 +169,15 @@ void LoadTransaction::findDependencies(LoadedObject& object) {
     const std::string reason = sharingReason(name, links_.sharedLibraryPatterns);
     if (LoadedObject* shared = shareIfLoaded(name, reason)) object.dependencies.push_back(shared);
   }
+  if (!object.mapped) return;
+  for (const auto& [name, optional] : object.image.dynamic.filtees) {
+    try {
+      object.filtees.push_back(find({name, object.searchRules, object}));
+      object.dependencies.push_back(object.filtees.back());
+    } catch (const LoadError&) {
+      if (!optional) throw;
+    }
+  }
 }
 
 void LoadTransaction::relocate(LoadedObject& root) {
@@ -187,13 +202,20 @@ void LoadTransaction::link(LoadedObject& root) {
     object.deepBind = mode_ & RTLD_DEEPBIND;
     withFileContext(object, [&] { findDependencies(object); });
   }
-  // Growing the global scope and running constructors must not fail, so they allocate now.
+  // Growing the scopes and running constructors must not fail, so they allocate now.
   root.dependenciesFirst();
   links_.globalScope.reserve(links_.objects.size());
+  ObjectList joining;
+  for (LoadedObject* object : root.searchList()) {
+    if (object->host || object->scopeRoot == &root || contains(object->laterRoots, &root)) continue;
+    object->laterRoots.reserve(object->laterRoots.size() + 1);
+    joining.push_back(object);
+  }
   if (links_.objects.size() > firstNew_) {
     relocate(root);
     links_.publish();
   }
+  for (LoadedObject* object : joining) object->laterRoots.push_back(&root);
   linked_ = true;
 }
 

@@ -39,6 +39,13 @@ const ObjectList& LoadedObject::searchList() {
       if (seen.insert(dependency).second) list.push_back(dependency);
     }
   }
+  for (LoadedObject* filter : ObjectList(list)) {
+    for (LoadedObject* filtee : filter->filtees) {
+      const auto first = std::find(list.begin(), list.end(), filter);
+      const auto found = std::find(first, list.end(), filtee);
+      if (found != list.end()) std::rotate(first, found, found + 1);
+    }
+  }
   return searchList_ = std::move(list);
 }
 

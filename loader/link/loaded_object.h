@@ -42,7 +42,8 @@ class LoadedObject {
   /// What dlopen returns. As in glibc, it is the address of a link_map.
   void* handle() { return &publicEntry; }
 
-  /// Itself and all that it needs, breadth first. Its dependencies must have been found.
+  /// Itself and all that it needs, breadth first, with each filtee just before its filter. Its
+  /// dependencies must have been found.
   const ObjectList& searchList();
 
   /// The search list, with each library after those that it needs as far as cycles allow.
@@ -68,12 +69,16 @@ class LoadedObject {
                           static_cast<Elf64_Dyn*>(image.segmentAddress(PT_DYNAMIC)), nullptr,
                           nullptr};
 
-  /// In the order of its DT_NEEDED entries.
+  /// In the order of its DT_NEEDED entries, followed by its filtees.
   ObjectList dependencies;
+  /// If it is a filter, the libraries that really define its symbols.
+  ObjectList filtees;
   /// The libraries that its references are bound to.
   ObjectList used;
   /// The library whose load brought it in. That one's search list is its local scope.
   LoadedObject* scopeRoot = this;
+  /// The libraries that were opened later and need it too. Their search lists extend its scope.
+  ObjectList laterRoots;
   bool deepBind = false;
   bool global = false;
 

@@ -116,6 +116,12 @@ bool searchLibrary(const std::string& soname, const SearchRules& rules, const Fo
                    const std::function<bool(const std::string& path, const char* source)>& accept) {
   const auto foundIn = [&](const Folders& folders, const char* source) {
     return std::any_of(folders.begin(), folders.end(), [&](const std::string& folder) {
+      const std::string tuned = folder + "/glibc-hwcaps/";
+      if (!tunedFolders().empty() && access(tuned.c_str(), F_OK) == 0) {
+        for (const char* level : tunedFolders()) {
+          if (accept(concat(tuned, level, "/", soname), source)) return true;
+        }
+      }
       return accept(concat(folder, "/", soname), source);
     });
   };

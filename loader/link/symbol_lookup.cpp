@@ -19,6 +19,9 @@ ObjectList lookupScope(LoadedObject& object) {
   for (LoadedObject* each : object.deepBind ? global : local) {
     if (object.deepBind || !each->global) scope.push_back(each);
   }
+  for (LoadedObject* root : object.laterRoots) {
+    scope.insert(scope.end(), root->searchList().begin(), root->searchList().end());
+  }
   return scope;
 }
 

@@ -4,9 +4,10 @@
 // list of libraries, called a scope, and the first that defines the name wins, even over the user's
 // own definition. That is how one library interposes on another. Two scopes are searched in turn:
 //
-// 1. The global scope: libc, then whatever was opened with RTLD_GLOBAL. An extension module finds
-//    PyLong_FromLong here, without naming libpython.
+// 1. The global scope: libc, the preloads, then whatever was opened with RTLD_GLOBAL. An extension
+//    module finds PyLong_FromLong here, without naming libpython.
 // 2. The local scope: the library that dlopen was asked for and all that it needs, breadth first.
+//    A library that several dlopens have needed has the local scope of each, in their order.
 //
 // Each namespace has its own scopes, and that is all the isolation there is: two copies of numpy
 // ask for the same name, and each finds its own libpython. Some rules bend the order. RTLD_DEEPBIND
@@ -22,7 +23,7 @@
 
 namespace pyplex::loader::detail {
 
-/// Where a library's references are looked up: the global scope and its local one, without repeats.
+/// Where a library's references are looked up: the global scope and its local ones.
 ObjectList lookupScope(LoadedObject& object);
 
 Definition lookUp(const SymbolQuery& query, std::span<LoadedObject* const> scope);

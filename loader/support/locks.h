@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <csignal>
 #include <mutex>
 
 namespace pyplex::loader::detail {
@@ -13,6 +14,8 @@ class RecursiveLock {
  public:
   void lock();
   bool try_lock();
+  /// For a lock whose holder may be waiting for this thread, or may have ended.
+  bool lockWithin(int milliseconds);
   void unlock();
 
   /// For the child of a fork: frees the lock if a thread other than this one held it.
@@ -27,6 +30,19 @@ class RecursiveLock {
 /// Guards the loader's few process-wide tables. Hold it briefly, and call no loaded code and take
 /// no other lock meanwhile. It is held across every fork, so a child finds the tables whole.
 std::mutex& processMutex();
+
+/// Holds the one lock over every namespace's signal handlers. A signal handler may take it, because
+/// its holder has all signals blocked. Meanwhile, touch no memory of loaded code's, which may
+/// fault.
+class SignalLock {
+ public:
+  SignalLock() noexcept;
+  SignalLock(const SignalLock&) = delete;
+  ~SignalLock();
+
+ private:
+  sigset_t mask_;
+};
 
 /// A process-wide object that is never destroyed, since loaded code may run during and after exit.
 template <typename T>

@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cerrno>
+
 #include "loader/support/errors.h"
 
 namespace pyplex::loader::detail {
@@ -46,8 +48,18 @@ Mapping Mapping::ofFile(const base::FileDescriptor& file) {
 }
 
 void protect(std::uintptr_t start, std::size_t size, int protection) {
-  if (mprotect(reinterpret_cast<void*>(start), size, protection) != 0) {
-    throwSystemError("cannot protect memory (see vm.max_map_count)");
+  if (mprotect(reinterpret_cast<void*>(start), size, protection) == 0) return;
+  throwSystemError(errno == ENOMEM
+                       ? "cannot protect memory (see vm.max_map_count)"
+                       : "cannot change its code (see MemoryDenyWriteExecute, and SELinux)");
+}
+
+void mapFixed(std::uintptr_t start, std::size_t size, int protection, int file,
+              std::uint64_t offset) {
+  const int flags = MAP_PRIVATE | MAP_FIXED | (file < 0 ? MAP_ANONYMOUS : 0);
+  if (mmap(reinterpret_cast<void*>(start), size, protection, flags, file,
+           static_cast<off_t>(offset)) == MAP_FAILED) {
+    throwSystemError("cannot map it (see vm.max_map_count, and noexec mounts)");
   }
 }
 

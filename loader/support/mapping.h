@@ -72,4 +72,9 @@ class Mapping {
 /// mprotect that throws FileError.
 void protect(std::uintptr_t start, std::size_t size, int protection);
 
+/// Replaces pages that the caller owns with those of a file, or with zeroes if `file` is negative.
+/// Throws FileError.
+void mapFixed(std::uintptr_t start, std::size_t size, int protection, int file,
+              std::uint64_t offset);
+
 }  // namespace pyplex::loader::detail

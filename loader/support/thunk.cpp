@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "loader/support/errors.h"
 #include "loader/support/locks.h"
 #include "loader/support/mapping.h"
 
@@ -16,16 +17,25 @@ constexpr std::size_t kHalfChunk = 64 * 1024;
 constexpr std::uint32_t kEveryFeature = UINT32_MAX;
 static_assert(sizeof(Thunk::Record) == kThunkSize);
 
+// The code comes from a file, since a policy such as systemd's MemoryDenyWriteExecute lets no page
+// become executable that has been writable.
+void mapCode(std::uintptr_t address) {
+  std::vector<std::byte> code(kHalfChunk);
+  for (std::size_t at = 0; at < kHalfChunk; at += kThunkSize)
+    kArch.writeThunk(&code[at], kHalfChunk);
+  const base::FileDescriptor file(memfd_create("pyplex-thunks", MFD_CLOEXEC));
+  if (!file || write(file.get(), code.data(), code.size()) != std::ssize(code)) {
+    throwSystemError("cannot create a memory file for the loader's code");
+  }
+  const int protection = PROT_READ | PROT_EXEC | kArch.codeProtection(kEveryFeature);
+  mapFixed(address, kHalfChunk, protection, file.get(), 0);
+}
+
 struct Pool {
   void grow() {
     Mapping chunk = Mapping::anonymous(2 * kHalfChunk, PROT_READ | PROT_WRITE, systemPageSize());
+    mapCode(chunk.start());
     auto* code = reinterpret_cast<std::byte*>(chunk.start());
-    for (std::size_t at = 0; at < kHalfChunk; at += kThunkSize) {
-      kArch.writeThunk(code + at, kHalfChunk);
-    }
-    __builtin___clear_cache(reinterpret_cast<char*>(code),
-                            reinterpret_cast<char*>(code + kHalfChunk));
-    protect(chunk.start(), kHalfChunk, PROT_READ | PROT_EXEC | kArch.codeProtection(kEveryFeature));
     chunks.push_back(std::move(chunk));
     for (std::size_t at = 0; at < kHalfChunk; at += kThunkSize) {
       giveBack(reinterpret_cast<Thunk::Record*>(code + kHalfChunk + at));

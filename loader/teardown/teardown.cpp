@@ -1,6 +1,9 @@
 #include "loader/teardown/teardown.h"
 
+#include <cxxabi.h>
 #include <unistd.h>
+
+#include <thread>
 
 #include "loader/link/linker.h"
 
@@ -8,11 +11,8 @@ namespace pyplex::loader::detail {
 namespace {
 
 bool lockWithin(std::unique_lock<RecursiveLock>& lock, int milliseconds) {
-  for (int waited = 0; !lock.try_lock(); ++waited) {
-    if (waited == milliseconds) return false;
-    usleep(1000);
-  }
-  return true;
+  if (lock.mutex()->lockWithin(milliseconds)) lock = {*lock.mutex(), std::adopt_lock};
+  return lock.owns_lock();
 }
 
 }  // namespace
@@ -21,6 +21,7 @@ Teardown::Teardown(ProcessState& process)
     : process_(process), links_(process.links), mutex_(process.tableMutex) {
   process.overrides.add({"pthread_create"}, withContext<createThread>(*this));
   process.overrides.add({"pause"}, withContext<pauseThread>(*this));
+  process.overrides.add({"exit"}, withContext<exitProcess>(*this));
   if (!process.heap) return;  // it will never be unmapped
   addMappingOverrides(process.overrides);
   addRetentionOverrides(process.overrides);
@@ -37,6 +38,37 @@ void Teardown::finalize() {
   if (!process_.gate.close()) return;
   process_.exitHandlers.run(nullptr);
   runAllDestructors(links_);
+}
+
+void Teardown::finalizeLater() noexcept {
+  finalizeDueIn_ = getpid();
+  const auto atExit = [](void* self) {
+    auto& teardown = *static_cast<Teardown*>(self);
+    teardown.pin("the process is exiting");
+    teardown.finalizeIfDue();
+  };
+  // If memory has run out, only a release will run the destructors.
+  abi::__cxa_atexit(atExit, this, nullptr);
+}
+
+void Teardown::finalizeIfDue() noexcept try {
+  // The child of a fork would write the same output a second time.
+  if (finalizeDueIn_ != getpid()) return;
+  const std::lock_guard lock(finalizeLock_);
+  // A thread may have ended in the middle of a load.
+  if (links_.loadLock.lockWithin(1000)) {
+    links_.loadLock.unlock();
+    finalize();
+  }
+  finalizeDueIn_ = 0;
+} catch (const std::bad_alloc&) {
+  finalizeDueIn_ = 0;
+}
+
+// Where the process is the namespace's own, exit() ends both.
+void Teardown::exitProcess(Teardown& self, int status) noexcept {
+  if (!self.process_.signals.signalsAreVirtual()) self.finalize();
+  std::exit(status);
 }
 
 void Teardown::release(std::function<void()> afterwards) noexcept {
@@ -56,7 +88,7 @@ void Teardown::release(std::function<void()> afterwards) noexcept {
   state_.store(State::Deferred);
   const bool noThreadIsLeft = threads_.empty();
   lock.unlock();
-  if (noThreadIsLeft) return unmapEverything();
+  if (noThreadIsLeft) return finishRelease();
   trace(links_.id, "keeping its memory until its threads have ended");
 }
 
@@ -105,18 +137,44 @@ bool Teardown::tryToStopThreadPools(const Thread* caller) noexcept try {
   return false;
 }
 
+// A destructor may join the thread that has ended last, so it cannot run on that thread.
+void Teardown::finishAfterLastThread() noexcept try {
+  if (finalizeDueIn_ == 0 || pinReason_.load()) return unmapEverything();
+  std::thread(&Teardown::finishRelease, this).detach();
+} catch (const std::exception&) {
+  trace(links_.id, "keeping its memory for good: no thread can run its destructors");
+}
+
+void Teardown::finishRelease() noexcept {
+  std::unique_lock loadLock(links_.loadLock, std::defer_lock);
+  if (finalizeDueIn_ != 0 && lockWithin(loadLock, 1000) && !findOutsidePointer()) {
+    loadLock.unlock();
+    state_.store(State::Stopping);  // a destructor may start threads, which must not unmap it
+    finalizeIfDue();
+    const std::lock_guard lock(mutex_);
+    state_.store(State::Deferred);
+    if (!threads_.empty()) return;
+  }
+  if (loadLock) loadLock.unlock();
+  unmapEverything();
+}
+
+// What may still point into the namespace, or null. Needs the load lock.
+const char* Teardown::findOutsidePointer() const noexcept {
+  for (const auto& object : links_.objects) {
+    if (object->host && object.get() != &links_.program() && object->host->mayKeepPointers()) {
+      return object->path.c_str();
+    }
+  }
+  return pinReason_.load();
+}
+
 // Null if unmapping is safe. The gate is then closed, and `loadLock` is locked.
 const char* Teardown::findReasonToStay(std::unique_lock<RecursiveLock>& loadLock) noexcept {
   if (const char* reason = pinReason_.load()) return reason;
   if (!process_.gate.close()) return "a thread-local destructor is still running";
   if (!lockWithin(loadLock, 1000)) return "a thread ended in the middle of a load";
-  const char* reason = pinReason_.load();  // a destructor may have pinned it meanwhile
-  for (const auto& object : links_.objects) {
-    if (object->host && object.get() != &links_.program() && object->host->mayKeepPointers()) {
-      reason = object->path.c_str();
-    }
-  }
-  return reason;
+  return findOutsidePointer();  // a destructor may have pinned it meanwhile
 }
 
 void Teardown::unmapEverything() noexcept {

@@ -3,7 +3,8 @@
 // A process ends simply: exit() runs the destructors, and the kernel then stops every thread and
 // takes every page at once. A namespace ends inside a process that goes on, so these are two steps.
 // finalize() is the first, and runs what exit() would. release() is the second, and works alone
-// too. It runs no destructor, since whatever one would free goes with the private heap.
+// too, since whatever a destructor would free goes with the private heap. But destructors also
+// write files, so finalizeLater() has them run once nothing can need what they destroy.
 //
 // Unmapping is safe only if nothing can run the namespace's code or reach its memory afterwards:
 //
@@ -35,6 +36,9 @@ class Teardown {
   void finalize();
   void release(std::function<void()> afterwards) noexcept;
 
+  /// See finalizeBeforeRelease in thread_hook.h.
+  void finalizeLater() noexcept;
+
   /// The memory will never be released. The reason is for traces, and must outlive the namespace.
   void pin(const char* reason) noexcept { pinReason_.store(reason); }
 
@@ -62,8 +66,13 @@ class Teardown {
   };
 
   // teardown.cpp
+  void finalizeIfDue() noexcept;
+  static void exitProcess(Teardown& self, int status) noexcept;
   std::vector<ExitHandlers::AtFork> handlersOfThreadPools();
   bool tryToStopThreadPools(const Thread* caller) noexcept;
+  void finishAfterLastThread() noexcept;
+  void finishRelease() noexcept;
+  const char* findOutsidePointer() const noexcept;
   const char* findReasonToStay(std::unique_lock<RecursiveLock>& loadLock) noexcept;
   void unmapEverything() noexcept;
 
@@ -86,6 +95,10 @@ class Teardown {
   std::list<Thread> threads_;
   std::atomic<State> state_{State::InUse};
   std::atomic<const char*> pinReason_{nullptr};
+  /// The process in which finalizeLater() was called, until the destructors have run. Else zero.
+  std::atomic<pid_t> finalizeDueIn_{0};
+  /// Held while they run, so that the process's exit waits for them.
+  RecursiveLock finalizeLock_;
   /// Set by the one thread that gets to run the thread pools' handlers.
   std::atomic_flag stoppingPools_ = ATOMIC_FLAG_INIT;
   std::function<void()> afterRelease_;

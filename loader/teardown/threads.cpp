@@ -60,7 +60,7 @@ void Teardown::Thread::end() noexcept {
   teardown.threads_.remove_if([this](const Thread& each) { return &each == this; });
   const bool isLast = teardown.state_.load() == State::Deferred && teardown.threads_.empty();
   lock.unlock();
-  if (isLast) teardown.unmapEverything();
+  if (isLast) teardown.finishAfterLastThread();
 }
 
 std::vector<const void*> Teardown::threadRoutines() const {

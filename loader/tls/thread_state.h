@@ -77,6 +77,8 @@ struct ThreadTable {
   UnwindGuard* guard;
   /// The cache of the private heap that this thread allocated from last, or null.
   ThreadCache* cache;
+  /// The gate of the namespace that the host says it is calling on this thread, or null.
+  const DestructorGate* visiting;
 };
 
 extern "C" {

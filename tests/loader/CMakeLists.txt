@@ -13,6 +13,7 @@ add_executable(
   heap_test.cpp
   namespace_test.cpp
   parser_test.cpp
+  process_test.cpp
   release_test.cpp
   support.cpp
   tls_test.cpp)

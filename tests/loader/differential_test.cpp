@@ -1,7 +1,5 @@
 // Runs the fixtures' scenarios under glibc's loader and under ours. Each test first checks that its
 // fixture really holds what it is meant to cover, since toolchains like to optimise that away.
-#include <dlfcn.h>
-
 #include "tests/loader/support.h"
 
 // Interposes on libc's, as a preloaded malloc would.
@@ -91,8 +89,10 @@ std::vector<std::string> dlScenarios() {
       "bindingKeepsLoaded", "nextDefinition",  "lazyBinding", "errors",
       "hostInterposition",  "introspection"};
   // A sanitizer's dlopen refuses RTLD_DEEPBIND, and hides its caller's RUNPATH from glibc.
-  if (dlsym(RTLD_DEFAULT, "__sanitizer_print_stack_trace")) return {"hostInterposition"};
-  names.insert(names.end(), {"deepBinding", "fetchedThroughDlsym", "searchPaths"});
+  if (underSanitizer()) return {"hostInterposition"};
+  names.insert(names.end(),
+               {"deepBinding", "fetchedThroughDlsym", "searchPaths", "laterParent", "dynamicTable",
+                "addressesInGlibc", "filters", "tunedCopies", "backtraceDuringALoad"});
   // Only GCC emits STB_GNU_UNIQUE.
   const ParsedFile unique(fixture("unique_a"));
   const Elf64_Sym* symbol =

@@ -131,6 +131,13 @@ TEST_F(Failure, StaticTlsRunsOut) {
                        {"liblarge_static_tls.so", "glibc.rtld.optional_static_tls"}));
 }
 
+TEST_F(Failure, AnExecutableStackIsRefusedOnlyIfItIsUsed) {
+  EXPECT_EQ(errorOf(fixture("asks_for_stack")), "(loaded)");
+#ifndef __clang__  // which has no nested functions
+  EXPECT_TRUE(mentions(errorOf(fixture("nested")), {"libnested.so", "executable stack"}));
+#endif
+}
+
 TEST_F(Failure, DescriptorsRunOut) {
   const std::string output = inChild([&] {
     const rlimit none = {0, 0};

@@ -136,6 +136,23 @@ TEST(LdCache, TakesTheEntryThatSuitsEveryCpuOfThisArchitecture) {
   EXPECT_EQ(parseLdCache(bytesOf(oldTable + sampleCache()), 0x303), expected);
 }
 
+TEST(LdCache, PrefersTheBestTunedCopyThatSuitsTheCpu) {
+  const std::vector<std::string> paths = {"/glibc-hwcaps/v2/z", "/glibc-hwcaps/v4/z",
+                                          "/glibc-hwcaps/v3/z", "/z"};
+  constexpr std::uint32_t kStrings = 48 + 4 * 24;
+  std::string entries, strings("z", 2);
+  for (const std::string& path : paths) {
+    entries += raw(0x303U) + raw(kStrings) + raw<std::uint32_t>(kStrings + strings.size()) +
+               raw(0U) + raw(std::uint64_t{path != "/z"} << 62);
+    strings += path + '\0';
+  }
+  const std::string cache =
+      "glibc-ld.so.cache1.1" + raw(4U) + std::string(24, '\0') + entries + strings;
+  const char* const tuned[] = {"v3", "v2"};
+  EXPECT_EQ(parseLdCache(bytesOf(cache), 0x303, tuned).at("z"), "/glibc-hwcaps/v3/z");
+  EXPECT_EQ(parseLdCache(bytesOf(cache), 0x303).at("z"), "/z");
+}
+
 TEST(LdCache, FindsNothingInATruncatedFile) {
   const std::string cache = sampleCache();
   for (std::size_t size = 0; size < cache.size(); ++size) {

@@ -46,6 +46,8 @@ NamespaceOptions withPrivateHeap() {
   return options;
 }
 
+bool underSanitizer() { return dlsym(RTLD_DEFAULT, "__sanitizer_print_stack_trace") != nullptr; }
+
 bool isMapped(const void* address) {
   const auto page = reinterpret_cast<std::uintptr_t>(address) & -std::uintptr_t(getpagesize());
   return msync(reinterpret_cast<void*>(page), 1, MS_ASYNC) == 0;
@@ -103,8 +105,9 @@ std::string underGlibc(const std::string& library, const std::string& scenario) 
   });
 }
 
-std::string underOurs(const std::string& library, const std::string& scenario) {
-  return inChild([&] { Namespace(defaultOptions()).load(library).symbol<void()>(scenario)(); });
+std::string underOurs(const std::string& library, const std::string& scenario,
+                      const NamespaceOptions& options) {
+  return inChild([&] { Namespace(options).load(library).symbol<void()>(scenario)(); });
 }
 
 void expectSameAsGlibc(const std::string& library, const std::string& scenario) {

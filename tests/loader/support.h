@@ -26,6 +26,8 @@ NamespaceOptions defaultOptions();
 
 NamespaceOptions withPrivateHeap();
 
+bool underSanitizer();
+
 bool isMapped(const void* address);
 
 bool contains(const std::string& text, const std::string& part);
@@ -45,7 +47,8 @@ std::string inChild(const std::function<void()>& body);
 
 /// The transcript of a scenario (see fixtures/check.h) under each loader.
 std::string underGlibc(const std::string& library, const std::string& scenario);
-std::string underOurs(const std::string& library, const std::string& scenario);
+std::string underOurs(const std::string& library, const std::string& scenario,
+                      const NamespaceOptions& options = defaultOptions());
 
 /// Both transcripts are the same, and tell of no failure.
 void expectSameAsGlibc(const std::string& library, const std::string& scenario);

@@ -74,6 +74,7 @@ TEST(Guest, StartingUsingAndEndingChangeNothingOfTheHosts) {
 import faulthandler, multiprocessing.resource_tracker, os, signal, subprocess, sys, torch
 torch.ones(64, 64, requires_grad=True).mm(torch.ones(64, 64)).sum().backward()
 faulthandler.enable()
+faulthandler.disable()
 multiprocessing.resource_tracker.ensure_running()  # blocks SIGTERM, and then unblocks it
 before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
 assert signal.SIGUSR1 in signal.pthread_sigmask(signal.SIG_SETMASK, [])

@@ -59,7 +59,7 @@ struct NamespaceOptions {
   std::string executable;
 
   /// The namespace's own environment, as NAME=VALUE strings. Unset means a copy of the host's.
-  /// Its LD_LIBRARY_PATH takes part in searches.
+  /// Its LD_LIBRARY_PATH takes part in searches, and the namespace starts with its LD_PRELOAD.
   std::optional<std::vector<std::string>> environment;
 
   /// Further libraries to load once for the whole process, through glibc, as glob patterns over
@@ -71,8 +71,8 @@ struct NamespaceOptions {
   std::function<void(const Library&)> onSharedLibrary;
 
   /// Lets the signal handlers that loaded code sets replace the host's. A signal then reaches each
-  /// namespace that handles it, on the thread that created the namespace. Faults are not included.
-  /// Otherwise the handlers are only recorded.
+  /// namespace that handles it, on the thread that created the namespace. Otherwise the handlers
+  /// are only recorded. Either way, a namespace's handlers get the faults of its own code.
   bool installSignalHandlers = false;
 
   /// Gives the namespace a malloc of its own, which is faster than glibc's and lets release() work.
