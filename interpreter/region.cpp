@@ -6,6 +6,7 @@
 #include <bit>
 #include <memory>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -136,7 +137,7 @@ py::object runPlan(const Guard& guard, const py::object& plan, const CallKey& ke
   PyObject** items = PySequence_Fast_ITEMS(outputs.ptr());
   if (!guard.support.run(graph, inputs.data(), inputs.size(), reinterpret_cast<void**>(items),
                          outputs.size())) {
-    return notRun();
+    throw std::runtime_error("the graph failed");
   }
   if (std::count(items, items + outputs.size(), nullptr) != 0) throw std::bad_alloc();
   count(regionCounts->compiled);

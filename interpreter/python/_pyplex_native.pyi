@@ -20,7 +20,10 @@ def call_key(guard: object, args: tuple[Any, ...], kwargs: dict[str, Any], /) ->
 def run_region(
     guard: object, plans: dict[bytes, Any], args: tuple[Any, ...], kwargs: dict[str, Any], /
 ) -> Any:
-    """Run the Plan under the call's key if the guard holds, and otherwise return NotImplemented."""
+    """Run the Plan under the call's key if the guard holds, and otherwise return NotImplemented.
+
+    Raises RuntimeError if the graph fails.
+    """
 
 def count_fallback() -> None:
     """Count a call of a region that runs eagerly."""

@@ -50,10 +50,15 @@ set(files test_guards.py test_models.py test_refusals.py)
 pyplex_regions_test(regions "${PYPLEX_DEFAULT_PYTHON}" "" ${files} -k "not gpu")
 pyplex_regions_test(gpu "${PYPLEX_DEFAULT_PYTHON}" gpu test_models.py -k gpu)
 
-add_test(NAME compiler.command COMMAND "${PYPLEX_DEFAULT_PYTHON}" -m pytest -q
-                                       "${CMAKE_CURRENT_SOURCE_DIR}/test_command.py")
-set_tests_properties(compiler.command PROPERTIES TIMEOUT 1800
-                                                 ENVIRONMENT "PYPLEX_TEST_BUILD=${PROJECT_BINARY_DIR}")
+function(pyplex_command_test name labels selection)
+  add_test(NAME compiler.${name} COMMAND "${PYPLEX_DEFAULT_PYTHON}" -m pytest -q -k "${selection}"
+                                         "${CMAKE_CURRENT_SOURCE_DIR}/test_command.py")
+  set_tests_properties(compiler.${name} PROPERTIES LABELS "${labels}" TIMEOUT 1800
+                       ENVIRONMENT "PYPLEX_TEST_BUILD=${PROJECT_BINARY_DIR}")
+endfunction()
+
+pyplex_command_test(command "" "not test_slow")
+pyplex_command_test(command_slow full test_slow)
 
 if(DEFINED ENV{PYPLEX_TEST_LIBRARIES_PYTHON})
   pyplex_regions_test(regions_pypi "$ENV{PYPLEX_TEST_LIBRARIES_PYTHON}" full ${files} -k "not gpu")

@@ -29,6 +29,18 @@ class Classifier(nn.Module):
         return x
 
 
+class Pipeline:
+    """It is no module, and it fails on an input that it has seen before."""
+
+    def __init__(self):
+        self.block = Block()
+
+    def predict(self, x):
+        if x.abs().max() > 1:
+            raise ValueError("the input is out of range")
+        return self.block(x.mul_(2))
+
+
 class Printing(nn.Module):
     def forward(self, texts):
         print(texts)

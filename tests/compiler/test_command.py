@@ -13,12 +13,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from command_models import Block, Classifier, Printing
+from command_models import Block, Classifier, Pipeline, Printing
 from torch.jit._script import script  # torch 2.16 dropped the public name
 from torch.package import PackageExporter, PackageImporter
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "server"))
 TEXTS = ["a text", "another", "third"]
+X = torch.linspace(-1, 1, 16).reshape(2, 8)
 MANIFEST = "model/.pyplex/manifest.json"
 
 
@@ -174,6 +175,31 @@ def test_it_says_when_nothing_can_be_compiled(pyplex, folder):
     np.save(folder / "x.npy", np.ones((2, 8), np.float32))
     assert "cannot read TorchScript" in pyplex("optimize script.pt -i x.npy -o none.pt", 1)[1]
     assert not (folder / "none.pt").exists()
+
+
+def assert_optimises(pyplex, folder, name, expected, method=""):
+    np.save(folder / "x.npy", X.numpy())
+    assert "compiled for" in pyplex(f"optimize {name} -i x.npy {method} -o other.pt")[0]
+    assert pyplex(f"run other.pt -i x.npy {method} --output out.npy")[1] == ""
+    np.testing.assert_allclose(np.load(folder / "out.npy"), expected.detach(), atol=1e-5)
+
+
+def test_slow_a_method_of_a_plain_object_that_writes_to_its_input(pyplex, folder):
+    package(folder / "plain.pt", Pipeline())
+    expected = Pipeline().predict(X.clone())
+    assert_optimises(pyplex, folder, "plain.pt", expected, "--method predict")
+
+
+def test_slow_an_exported_program(pyplex, folder):
+    torch.export.save(torch.export.export(Block(), (X,)), folder / "block.pt2")
+    assert_optimises(pyplex, folder, "block.pt2", Block()(X))
+
+
+def test_slow_a_file_that_is_optimised_already(pyplex, folder, run):
+    pyplex("optimize fast.pt --input texts.npy -o again.pt")
+    assert run("again.pt") == ""
+    with zipfile.ZipFile(folder / "again.pt") as archive:
+        assert archive.namelist().count(MANIFEST) == 1
 
 
 def test_mistakes_are_named(pyplex):

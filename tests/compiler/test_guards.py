@@ -6,7 +6,9 @@ import pickle
 import random
 import threading
 import weakref
+from unittest import mock
 
+import _pyplex_native
 import guarded_model
 import pytest
 import torch
@@ -217,6 +219,15 @@ def test_a_bad_index_raises_eagers_error(twins, index, capfd):
     assert not twins.call(ids, noise)
     assert twins.call(*inputs())
     assert capfd.readouterr().err == ""
+
+
+def test_a_graph_that_fails_is_run_once(twins):
+    ids, noise = inputs()
+    ids[0, 0] = 10
+    with mock.patch.object(_pyplex_native, "run_region", wraps=_pyplex_native.run_region) as run:
+        assert not twins.call(ids, noise)
+    assert run.call_count == 1
+    assert twins.warnings == []
 
 
 @pytest.mark.parametrize("seed", range(5))

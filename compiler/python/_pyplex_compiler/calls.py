@@ -31,7 +31,7 @@ class Call:
     def of(cls, module: Any, args: Any, kwargs: Any) -> Call:
         """Raises forms.UnsupportedValue."""
         form, tensors = forms.flatten_call(module, args, kwargs)
-        if any(forms.tensor_type(tensor).startswith("special") for tensor in tensors):
+        if not all(map(forms.is_plain, tensors)):
             raise forms.UnsupportedValue("sparse, quantised or otherwise special tensor")
         return cls(form, forms.flatten((args, kwargs), tensors), tensors)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import logging
 import os
@@ -22,7 +23,7 @@ from _pyplex import torch_compat
 from _pyplex.archives import OPTIMIZED_FOLDER, OPTIMIZED_MANIFEST
 from _pyplex.regions import manifest
 from _pyplex.regions.libraries import SUPPORT_LIBRARY, this_platform
-from _pyplex.regions.region import Region
+from _pyplex.regions.region import Cause, Region
 
 from . import measuring
 from .errors import Failure, Refusal
@@ -102,13 +103,17 @@ class Optimizer:
     def _gain(self) -> float:
         regions = remove_regions(self._model)
 
-        def run(is_compiled: bool) -> None:
+        def run(is_compiled: bool, *examples: Example) -> None:
             for module, region in regions:
                 vars(module)[torch_compat.COMPILED_CALL] = region if is_compiled else None
-            for args, kwargs in self._examples:
+            for args, kwargs in examples:
                 self._function(*args, **kwargs)
 
-        eager, compiled = measuring.seconds_per_call(lambda: run(False), lambda: run(True))
+        eager, compiled = measuring.seconds_per_call(
+            functools.partial(run, False),
+            functools.partial(run, True),
+            make_arguments=lambda: list(map(copy_example, self._examples)),
+        )
         return eager / compiled
 
     def write(self, fd: int, pickle: str, names: list[str], read: Callable[[str], bytes]) -> None:
@@ -168,7 +173,7 @@ def check(optimized: Any, original: Any, method: str, examples: list[Example], d
         except Refusal as refusal:
             raise Failure(f"{_NOT_WRITTEN} {refusal}") from None
     for _, region in remove_regions(optimized):
-        if region.last_miss.startswith(("what it", "its code")):
+        if region.last_miss and region.last_miss.cause in (Cause.STATE, Cause.LIBRARY):
             raise Failure(f"{_NOT_WRITTEN} a region did not run: {region.last_miss}")
 
 

@@ -72,17 +72,26 @@ def _layouts(tensors: list[Any], others: Sequence[Any]) -> list[Any]:
     ]
 
 
-def seconds_per_call(*functions: Callable[[], Any]) -> list[float]:
-    """The lower quartiles of interleaved rounds, since other work on the machine only adds time."""
-    round_seconds, budget_seconds, min_rounds, max_rounds = 0.004, 2.0, 5, 25
+def seconds_per_call(
+    *functions: Callable[..., Any], make_arguments: Callable[[], Sequence[Any]] = tuple
+) -> list[float]:
+    """The lower quartiles of interleaved rounds, since other work on the machine only adds time.
 
-    def time_round(function: Callable[[], Any], repeats: int) -> float:
+    Each call gets new arguments, and the time to make them does not count.
+    """
+    round_seconds, budget_seconds, min_rounds, max_rounds = 0.004, 2.0, 5, 25
+    uses_gpu = torch.cuda.is_initialized()
+
+    def time_call(function: Callable[..., Any]) -> float:
+        arguments = make_arguments()
         start = time.perf_counter()
-        for _ in range(repeats):
-            function()
-        if torch.cuda.is_initialized():
+        function(*arguments)
+        if uses_gpu:
             torch.cuda.synchronize()
-        return (time.perf_counter() - start) / repeats
+        return time.perf_counter() - start
+
+    def time_round(function: Callable[..., Any], repeats: int) -> float:
+        return sum(time_call(function) for _ in range(repeats)) / repeats
 
     repeats = [
         math.ceil(round_seconds / min(time_round(f, 1) for _ in range(2))) for f in functions

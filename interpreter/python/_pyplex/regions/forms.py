@@ -106,7 +106,13 @@ def flatten_call(module: Any, args: Any, kwargs: Any) -> tuple[Form, list[Any]]:
     return flatten(call, tensors), tensors
 
 
+def is_plain(tensor: Any) -> bool:
+    """Whether a graph can take it. None takes a subclass, or a sparse or quantised tensor."""
+    return type(tensor) in TENSOR_TYPES and torch_compat.is_plain_tensor(tensor)
+
+
 def tensor_type(tensor: Any) -> str:
     """All that a graph depends on, apart from sizes, strides and elements."""
-    is_plain = type(tensor) in TENSOR_TYPES and torch_compat.is_plain_tensor(tensor)
-    return f"{tensor.dim()}-D {tensor.dtype} on {tensor.device}" if is_plain else "special tensor"
+    if not is_plain(tensor):
+        return "special tensor"
+    return f"{tensor.dim()}-D {tensor.dtype} on {tensor.device}"

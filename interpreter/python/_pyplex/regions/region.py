@@ -7,6 +7,8 @@ state again, to make a plan for a new key, or to run the call eagerly.
 
 from __future__ import annotations
 
+import dataclasses
+import enum
 import json
 import math
 from collections.abc import Callable
@@ -33,9 +35,34 @@ class Plan(NamedTuple):
     build_result: forms.Builder | None  # None if the result is the one output
 
 
+class Cause(enum.Enum):
+    STATE = enum.auto()
+    MODES = enum.auto()
+    ARGUMENTS = enum.auto()
+    LIBRARY = enum.auto()
+    FAILURE = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True)
+class Miss:
+    """Why a call ran eagerly."""
+
+    cause: Cause
+    reason: str
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+_GRAPH_FAILED = Miss(Cause.FAILURE, "the graph failed")
+_KEEPS_CHANGING = Miss(Cause.STATE, "what it depends on keeps changing")
+_OTHER_MODES = Miss(Cause.MODES, "gradients, autocast or another mode of torch's is on")
+_OTHER_KIND = Miss(Cause.ARGUMENTS, "an argument is of a kind that it was not compiled for")
+
+
 class _Checked(NamedTuple):
     guard: object
-    plans: dict[bytes, Plan | str]  # a string says why there is no plan
+    plans: dict[bytes, Plan | Miss]
     state: State  # keeps alive what the guard watches
     weights: dict[str, Any]  # by path: see _alias
     difference: str
@@ -55,17 +82,22 @@ class Region:
         self._entry = entry
         self._libraries = libraries
         self._warn = warn
-        self._warned: set[str] = set()
+        # A graph fails on bad input, as eager will too, so that needs no warning.
+        self._warned = {Cause.FAILURE}
         self._checked: _Checked | None = None
         self._calls_to_skip = self._last_skipped = 0
-        self.last_miss = ""
+        self.last_miss: Miss | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         result = NotImplemented
-        if checked := self._checked:
-            result = native.run_region(checked.guard, checked.plans, args, kwargs)
-        if result is NotImplemented:
-            result = self.run_compiled(args, kwargs)
+        try:
+            if checked := self._checked:
+                result = native.run_region(checked.guard, checked.plans, args, kwargs)
+        except RuntimeError:
+            self._miss(_GRAPH_FAILED)
+        else:
+            if result is NotImplemented:
+                result = self.run_compiled(args, kwargs)
         if result is NotImplemented:
             native.count_fallback()
             return torch_compat.eager_call_of(self._module)(*args, **kwargs)
@@ -79,26 +111,31 @@ class Region:
             # Reading the state takes far longer than a call. If it keeps changing, back off.
             if self._calls_to_skip > 0:
                 self._calls_to_skip -= 1
-                return self._miss("state", "what it depends on keeps changing")
-            if checked is not None and self.last_miss.startswith("what it"):
+                return self._miss(_KEEPS_CHANGING)
+            if self.last_miss and self.last_miss.cause is Cause.STATE:
                 self._last_skipped = min(2 * self._last_skipped + 1, _MAX_SKIPPED_CALLS)
                 self._calls_to_skip = self._last_skipped
             checked = self._checked = self._read_state()
         if checked.difference:
-            return self._miss("state", f"what it depends on has changed: {checked.difference}")
+            reason = f"what it depends on has changed: {checked.difference}"
+            return self._miss(Miss(Cause.STATE, reason))
         if not native.modes_are_default(checked.guard):
-            return self._miss("modes", "gradients, autocast or another mode of torch's is on")
+            return self._miss(_OTHER_MODES)
         key = native.call_key(checked.guard, args, kwargs)
         if key is None:
-            return self._miss("arguments", "an argument is of a kind that it was not compiled for")
+            return self._miss(_OTHER_KIND)
         if key not in checked.plans:
             if len(checked.plans) >= _MAX_PLANS:
                 checked = self._checked = checked._replace(plans={})
             checked.plans.setdefault(key, self._make_plan(checked, args, kwargs))
-        if isinstance(plan := checked.plans[key], str):
-            return self._miss("arguments", plan)
-        result = native.run_region(checked.guard, checked.plans, args, kwargs)
-        return self._miss(None, "the graph failed") if result is NotImplemented else result
+        if isinstance(plan := checked.plans[key], Miss):
+            return self._miss(plan)
+        try:
+            result = native.run_region(checked.guard, checked.plans, args, kwargs)
+        except RuntimeError:
+            return self._miss(_GRAPH_FAILED)
+        # Another thread may have changed the state since it was checked above.
+        return self._miss(_KEEPS_CHANGING) if result is NotImplemented else result
 
     def _read_state(self) -> _Checked:
         state = State(self._module, decode_trace(self._entry["trace"]))
@@ -109,16 +146,16 @@ class Region:
         weights = {path: _alias(tensor) for path, tensor in state.tensors.items()}
         return _Checked(guard, {}, state, weights, state.difference(self._entry["facts"]))
 
-    def _make_plan(self, checked: _Checked, args: Any, kwargs: Any) -> Plan | str:
+    def _make_plan(self, checked: _Checked, args: Any, kwargs: Any) -> Plan | Miss:
         try:
             form, tensors = forms.flatten_call(self._module, args, kwargs)
             variant = next(v for v in self._entry["variants"] if _accepts(v, form, tensors))
             graph = self._libraries.graph(variant["library"], variant["device"])
         except (forms.UnsupportedValue, StopIteration):
-            shown = (_describe(each) for each in (*args, *kwargs.values()))
-            return f"it was not compiled for the arguments ({', '.join(shown)})"
+            shown = ", ".join(_describe(each) for each in (*args, *kwargs.values()))
+            return Miss(Cause.ARGUMENTS, f"it was not compiled for the arguments ({shown})")
         except OSError as error:
-            return f"its code does not load: {error}"
+            return Miss(Cause.LIBRARY, f"its code does not load: {error}")
         in_call_order: list[Any] = []
         forms.flatten((args, kwargs), in_call_order)
         position = {id(tensor): index for index, tensor in enumerate(in_call_order)}
@@ -130,12 +167,12 @@ class Region:
         build = None if result == ["tensor", 0] else forms.builder(result, checked.state.classes)
         return Plan(graph.address, inputs, variant["outputs"], build)
 
-    def _miss(self, kind: str | None, reason: str) -> Any:
-        """Warns of the first miss of each kind. A graph fails on bad input, as eager will too."""
-        self.last_miss = reason
-        if kind is not None and kind not in self._warned:
-            self._warned.add(kind)
-            self._warn(f"a call of {self._entry['name']} ran eagerly, because {reason}")
+    def _miss(self, miss: Miss) -> Any:
+        """Warns of the first miss with each cause."""
+        self.last_miss = miss
+        if miss.cause not in self._warned:
+            self._warned.add(miss.cause)
+            self._warn(f"a call of {self._entry['name']} ran eagerly, because {miss}")
         return NotImplemented
 
 
@@ -167,7 +204,7 @@ def meets_conditions(conditions: list[str], tensors: list[Any]) -> bool:
 
 
 def _describe(value: Any) -> str:
-    if isinstance(value, torch.Tensor) and not forms.tensor_type(value).startswith("special"):
+    if isinstance(value, torch.Tensor) and forms.is_plain(value):
         layout = "" if value.is_contiguous() else f" with strides {list(value.stride())}"
         return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}{layout}"
     return repr(value) if type(value) in (type(None), bool, int, float) else type(value).__name__

@@ -32,7 +32,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import torch_compat
-from .forms import tensor_type
+from .forms import is_plain, tensor_type
 from .labels import class_label, code_digest, demangle, digest, is_library
 
 _MAX_FACTS = 200_000
@@ -180,7 +180,7 @@ class State:
         return self._object(path, value)
 
     def _tensor(self, path: str, tensor: Any) -> str:
-        if (kind := tensor_type(tensor)).startswith("special"):
+        if not is_plain(tensor):
             raise Unwatchable(f"{path} is a sparse, quantised or otherwise special tensor")
         self.tensors[path] = tensor
         self.watches.tensors.append(tensor)
@@ -188,7 +188,7 @@ class State:
             self._look_up(f"{path}.{name}", vars(tensor), name)
         needs_gradient = "requires_grad" in self._trace.names and tensor.requires_grad
         layout = f"of size {list(tensor.shape)} and strides {list(tensor.stride())}"
-        return f"{kind} {layout}{' that requires gradients' * needs_gradient}"
+        return f"{tensor_type(tensor)} {layout}{' that requires gradients' * needs_gradient}"
 
     def _module(self, path: str, module: Any) -> str:
         read = self._trace.attributes
