@@ -89,12 +89,15 @@ struct PyplexReceiver {
   void* context;
 };
 
-/// Ties `interrupt` to one call, so that it can never reach a later one. The runtime owns it and
-/// sets it to zero; only the bridge reads or writes it.
+/// Ties an interrupt to one call, so that it can never reach a later one. The runtime owns it.
 struct PyplexInterruptTarget {
-  unsigned long thread;
-  bool running;
+  /// The thread's state while the call runs, and else null. Only the bridge uses it.
+  void* thread;
+  /// The runtime sets it when the call is given up. Both sides use atomic operations on it.
   bool interrupted;
+  /// Keeps the target alive until `release` gets the result, which is null if memory ran out.
+  void* (*retain)(PyplexInterruptTarget* self);
+  void (*release)(void* owner);
 };
 
 /// The gradient mode for one call. The thread gets its earlier mode back afterwards.
@@ -112,6 +115,8 @@ struct PyplexCall {
   bool wantObject;
   /// Null if the call cannot be interrupted.
   PyplexInterruptTarget* interruptTarget;
+  /// The model that the call runs for, or null.
+  void* model;
 };
 
 enum class PyplexGarbageKind : std::uint32_t {
@@ -150,8 +155,9 @@ struct PyplexBridge {
   // These need the GIL.
   void (*call)(const PyplexCall* call, PyplexReceiver receiver);
   void (*release)(const PyplexGarbage* items, std::size_t count);
-  /// Raises a BaseException in the target's call, if it is running.
-  void (*interrupt)(PyplexInterruptTarget* target);
+  /// While it is on, a call that has been given up raises a BaseException at the next safe place.
+  /// Turn it off once the call has ended. Returns false if it failed, and then it may work later.
+  bool (*watchForInterrupt)(PyplexInterruptTarget* target, bool isOn);
 
   /// For a crash report. It needs no GIL, and works in a signal handler.
   void (*walkStack)(PyplexFrameVisitor visit, void* context);

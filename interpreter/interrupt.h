@@ -1,15 +1,19 @@
-// Raising DeadlineExceeded in a call that another thread is running. All of it needs the GIL.
+// Stopping a call that another thread is running. python/_pyplex/interrupts.py chooses the place.
+// All of it needs the GIL.
 #pragma once
 
-#include "interpreter/bridge_abi.h"
+#include "interpreter/support.h"
 
 namespace pyplex::bridge {
 
-/// Does nothing if the call is not running, or is importing a module.
-void interrupt(PyplexInterruptTarget* target);
+/// See PyplexBridge.
+bool watchForInterrupt(PyplexInterruptTarget* target, bool isOn);
 
-/// While it lives, `interrupt` can reach this thread through `target`, which may be null. As it
-/// ends, it cancels an exception that Python has not raised yet, so that no later call gets it.
+/// is_cancelled, cancellation and interruption, which _pyplex_native.pyi describes.
+PyMethodDef* interruptFunctions();
+
+/// While it lives, this thread runs the call of `target`, which may be null. They nest when a host
+/// function calls back into Python, and giving up the outer call interrupts the inner one too.
 class Interruptible {
  public:
   explicit Interruptible(PyplexInterruptTarget* target) : target_(target) {
@@ -21,11 +25,20 @@ class Interruptible {
     if (target_ != nullptr) end();
   }
 
+  /// The innermost of this thread's calls that has been given up, or null.
+  static Interruptible* findInterrupted();
+  /// Its _pyplex.interrupts.Interruption.
+  const py::object& interruption();
+  /// The target of this thread's innermost call, or null.
+  static PyplexInterruptTarget* currentTarget();
+
  private:
   void begin();
   void end();
 
   PyplexInterruptTarget* target_;
+  Interruptible* outer_ = nullptr;
+  py::object interruption_;
 };
 
 }  // namespace pyplex::bridge

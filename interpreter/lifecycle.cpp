@@ -164,7 +164,7 @@ constexpr PyplexBridge kBridge{kPyplexBridgeVersion,
                                leave,
                                call,
                                release,
-                               interrupt,
+                               watchForInterrupt,
                                pyplexWalkPythonStack,
                                kPyplexBridgeStamp,
                                countRegionsIn};

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "interpreter/interrupt.h"
 #include "interpreter/region.h"
 #include "interpreter/torch_interop.h"
 
@@ -86,7 +87,9 @@ PyObject* initNativeModule() {
   mappingType = reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&mappingSpec));
   if (mappingType == nullptr) return nullptr;
   PyObject* module = PyModule_Create(&definition);
-  if (module != nullptr && PyModule_AddFunctions(module, regionFunctions()) != 0) Py_CLEAR(module);
+  for (PyMethodDef* more : {interruptFunctions(), regionFunctions()}) {
+    if (module != nullptr && PyModule_AddFunctions(module, more) != 0) Py_CLEAR(module);
+  }
 #ifdef Py_GIL_DISABLED
   if (module != nullptr) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
 #endif

@@ -153,6 +153,8 @@ DLManagedTensor* takeFromCapsule(py::handle capsule) {
   return tensor;
 }
 
+bool isTorchImported() { return torchIfImported() != nullptr; }
+
 void deferGradientMode(bool enabled) { deferredGradMode = enabled; }
 
 void applyDeferredGradientMode() {

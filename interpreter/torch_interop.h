@@ -19,6 +19,8 @@ DLManagedTensor* tryExportTensor(py::handle object, bool shared);
 /// Takes the tensor out of a DLPack capsule.
 DLManagedTensor* takeFromCapsule(py::handle capsule);
 
+bool isTorchImported();
+
 // torch keeps a gradient mode for each thread, which cannot be set before torch is imported. Until
 // then the wanted mode is deferred. _pyplex.torch_watcher applies it as the import ends.
 void deferGradientMode(bool enabled);

@@ -20,6 +20,8 @@ Failure describeFailure(const std::exception& error) {
     const std::size_t maxBytes = (python->type() + ": ").size() + kMaxPythonMessageBytes;
     return {ErrorKind::Internal, python->summary().substr(0, maxBytes), python->traceback()};
   }
+  if (as<Overloaded>(error)) return {ErrorKind::Unavailable, error.what()};
+  if (as<Cancelled>(error)) return {ErrorKind::Cancelled, error.what()};
   if (as<DeadlineExceeded>(error)) return {ErrorKind::DeadlineExceeded, error.what()};
   if (as<ShutdownError>(error)) return {ErrorKind::Unavailable, error.what()};
   if (as<std::bad_alloc>(error)) return {ErrorKind::Unavailable, "the server is out of memory"};

@@ -13,6 +13,8 @@ enum class ErrorKind : std::uint8_t {
   /// For the moment: the same request may succeed later.
   Unavailable,
   DeadlineExceeded,
+  /// The client has gone away.
+  Cancelled,
   /// The model's fault, or the server's.
   Internal,
 

@@ -17,9 +17,11 @@ inline Clock::duration fromSeconds(double seconds) {
       std::chrono::duration<double>(std::min(seconds, kMaxSeconds)));
 }
 
-inline double secondsSince(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
+inline double toSeconds(Clock::duration time) {
+  return std::chrono::duration<double>(time).count();
 }
+
+inline double secondsSince(Clock::time_point start) { return toSeconds(Clock::now() - start); }
 
 /// For a message: "0.5 s".
 inline std::string secondsText(double seconds) {

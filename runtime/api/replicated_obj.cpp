@@ -24,7 +24,7 @@ detail::CallRequest requestFor(const ReplicatedObj& object, Args args, Kwargs kw
                   ReplicaSet& replicas, detail::ThreadLease& lease, PyplexInterruptTarget* target) {
     return replicas.call(lease, {method, gradients, false, target}, args, kwargs);
   };
-  return ReplicaSet::request(object, std::move(work), options.deadline);
+  return ReplicaSet::request(object, std::move(work), options);
 }
 
 std::vector<Value> runWarmUp(const ReplicatedObj& object, detail::WarmUp warmUp) {
@@ -37,12 +37,12 @@ std::vector<Value> runWarmUp(const ReplicatedObj& object, detail::WarmUp warmUp)
 Value ReplicatedObj::operator()(const Args& args, const Kwargs& kwargs,
                                 const CallOptions& options) const {
   ReplicaSet& replicas = *Access::replicas(*this);
-  if (options.deadline) {
+  if (options.deadline || options.cancellation || options.times) {
     return ScheduledCall::start(replicas.scheduler(), requestFor(*this, args, kwargs, options))
         ->wait();
   }
-  const InterpreterSession session = replicas.scheduler().reuseOrAcquire();
-  return replicas.call(*Access::lease(session), {method_, options.recordGradients}, args, kwargs);
+  const detail::Turn turn(replicas.scheduler(), {replicas.lane().get(), method_, options.priority});
+  return replicas.call(turn.lease(), {method_, options.recordGradients}, args, kwargs);
 }
 
 ReplicatedObj ReplicatedObj::method(std::string_view name) const {
@@ -67,6 +67,17 @@ std::future<Value> ReplicatedObj::callAsync(Args args, Kwargs kwargs,
                         requestFor(*this, std::move(args), std::move(kwargs), options),
                         detail::callbackFor(future), ScheduledCall::Callback::Ours);
   return future;
+}
+
+void ReplicatedObj::setQueueOptions(const QueueOptions& options) const {
+  const ReplicaSet& replicas = *Access::replicas(*this);
+  replicas.scheduler().host().requireNoFork();
+  replicas.scheduler().pool().configure(*replicas.lane(), options);
+}
+
+QueueStats ReplicatedObj::queueStats() const {
+  const detail::Lane& lane = *Access::replicas(*this)->lane();
+  return {lane.queued, lane.openStreams, lane.shed, lane.cancelled, lane.reruns};
 }
 
 void ReplicatedObj::preload(const CallOptions& options) const {

@@ -3,6 +3,7 @@
 #include <pyplex/errors.h>
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "runtime/replicas/replica_set.h"
@@ -11,13 +12,10 @@
 #include "runtime/values/failures.h"
 
 namespace pyplex::detail {
-namespace {
 
-using Batchability = BatchabilityCheck::State;
+Args BatchQueue::argsOf(const Value& input) { return input[0].toList(); }
 
-Args argsOf(const Value& input) { return input[0].toList(); }
-
-Kwargs kwargsOf(const Value& input) {
+Kwargs BatchQueue::kwargsOf(const Value& input) {
   const Value keywords = input[1];
   Kwargs kwargs;
   for (std::string& name : keywords.fieldNames()) {
@@ -26,17 +24,19 @@ Kwargs kwargsOf(const Value& input) {
   return kwargs;
 }
 
-}  // namespace
-
 BatchQueue::Member::Member(Args args, Kwargs kwargs, const CallOptions& callOptions)
     : input(Value::tuple({Value::tuple(std::move(args)), Value::namedTuple(std::move(kwargs))})),
       rows(countRows(input)),
-      options(callOptions) {}
+      options(callOptions) {
+  const Clock::time_point now = Clock::now();
+  if (options.deadline) timeout = std::max(*options.deadline, now) - now;
+}
 
 BatchQueue::BatchQueue(ReplicatedObj model, BatcherOptions options)
     : model_(std::move(model)),
       options_(std::move(options)),
-      scheduler_(Access::replicas(model_)->scheduler()) {
+      scheduler_(Access::replicas(model_)->scheduler()),
+      maxRows_(options_.maxRows) {
   if (options_.maxRows == 0) throw InvalidArgument("a batch's maxRows must be 1 or more");
   if (options_.maxWait.count() < 0) throw InvalidArgument("a batch's maxWait is negative");
 }
@@ -63,6 +63,7 @@ bool BatchQueue::mustRunAlone(const Member& member) const {
   scheduler_.host().requireNoFork();
   if (member.rows == 0 || member.rows >= options_.maxRows) return true;
   const std::lock_guard lock(mutex_);
+  using Batchability = BatchabilityCheck::State;
   return check_.state() == Batchability::Unknown || check_.state() == Batchability::Refuted;
 }
 
@@ -79,177 +80,102 @@ std::shared_ptr<ScheduledCall> BatchQueue::enqueue(Member member, ResultCallback
   // Once the call is in a batch, its callback may drop the Batcher.
   const std::shared_ptr<BatchQueue> self = shared_from_this();
   const bool bounded = static_cast<bool>(done);
-  auto call = ScheduledCall::defer(scheduler_, member.options.deadline, std::move(done));
+  CallRequest request;
+  request.setOptions(Access::replicas(model_)->lane(), member.options);
+  request.onExpired = [weak = weak_from_this()] {
+    if (const auto queue = weak.lock()) queue->dropExpired();
+  };
+  auto call = ScheduledCall::defer(scheduler_, std::move(request), std::move(done));
   member.call = call;
+  // These may keep the caller's own objects, which a batch that is stuck should not.
+  member.options.times.reset();
+  BatchPtr full;
   try {
     // Asked after deferring, so that a shutdown either shows here or finds the call and fails it.
     if (scheduler_.pool().maxLeases() == 0) throwShutdown();
-    addToBatch(std::move(member), bounded);
+    if (!call->hasOutcome()) full = addToBatch(std::move(member), bounded);
   } catch (...) {
     if (call->withdraw()) throw;
   }
-  dispatch();
+  if (full) launch(full);
   return call;
 }
 
-void BatchQueue::addToBatch(Member member, bool bounded) {
-  Clock::duration wait = options_.maxWait;
-  if (const auto deadline = member.options.deadline) {
-    const Clock::time_point now = Clock::now();
-    wait = std::min(wait, (std::max(*deadline, now) - now) / 4);
-  }
-  const Clock::time_point due = base::fromNow(wait);
-  const std::size_t bound = scheduler_.pool().bound();
-  std::list<Member> late;
-  std::list<Member> added;
-  const Member& own = added.emplace_back(std::move(member));
-
+BatchQueue::BatchPtr BatchQueue::addToBatch(Member member, bool bounded) {
+  const Clock::time_point due = base::fromNow(std::min(options_.maxWait, member.timeout / 4));
+  std::list<BatchPtr> fresh;
   const std::lock_guard lock(mutex_);
-  if (waitingCalls_ >= bound) removeLateMembers(late);
-  if (bounded && waitingCalls_ >= bound) {
+  if (bounded && waitingCalls_ >= scheduler_.pool().bound()) {
     throw QueueFull(std::to_string(waitingCalls_) +
                     " calls are already waiting for their batches (maxQueuedCalls)");
   }
-  const auto found = std::find_if(waiting_.begin(), waiting_.end(), [&](const auto& open) {
+  const auto found = std::find_if(batches_.begin(), batches_.end(), [&](const BatchPtr& open) {
+    if (open->stage == Batch::Stage::Running || open->isRerun || open->members.empty())
+      return false;
     const Member& first = open->members.front();
-    return open->rows + own.rows <= options_.maxRows &&
-           first.options.recordGradients == own.options.recordGradients &&
-           canJoin(first.input, own.input);
+    return open->rows + member.rows <= maxRows_ &&
+           first.options.recordGradients == member.options.recordGradients &&
+           first.options.priority == member.options.priority && canJoin(first.input, member.input);
   });
   // All that can throw comes before the queue changes.
-  Batches fresh;
-  Batch& batch = found != waiting_.end() ? **found : *fresh.emplace_back(std::make_shared<Batch>());
-  if (due < batch.due) {
+  const BatchPtr batch =
+      found != batches_.end() ? *found : fresh.emplace_back(std::make_shared<Batch>());
+  batch->members.reserve(std::bit_ceil(batch->members.size() + 1));
+  const bool isFull = batch->rows + member.rows >= maxRows_;
+  if (batch->stage == Batch::Stage::Filling && !isFull && due < batch->ticket.first) {
     base::Timer& timer = scheduler_.timer();
-    const auto ticket = timer.schedule(due, [self = shared_from_this()] { self->dispatch(); });
-    timer.cancel(std::exchange(batch.ticket, ticket));
-    batch.due = due;
+    const auto ticket =
+        timer.schedule(due, [self = shared_from_this(), batch] { self->launch(batch); });
+    timer.cancel(std::exchange(batch->ticket, ticket));
   }
-  batch.rows += own.rows;
-  batch.members.splice(batch.members.end(), added);
-  waiting_.splice(waiting_.end(), fresh);
+  batch->rows += member.rows;
+  batch->members.push_back(std::move(member));
+  batches_.splice(batches_.end(), fresh);
   ++waitingCalls_;
+  return isFull ? batch : nullptr;
 }
 
-void BatchQueue::removeLateMembers(std::list<Member>& late) noexcept {
-  const Clock::time_point now = Clock::now();
-  for (const auto& batch : waiting_) {
-    for (auto next = batch->members.begin(); next != batch->members.end();) {
-      const auto member = next++;
-      if (!member->isLate(now)) continue;
-      batch->rows -= member->rows;
-      --waitingCalls_;
-      late.splice(late.end(), batch->members, member);
+void BatchQueue::removeExpired(Batch& batch, Members& dropped) {
+  dropped.reserve(dropped.size() + batch.members.size());
+  for (auto member = batch.members.begin(); member != batch.members.end();) {
+    if (!member->call->hasOutcome()) {
+      ++member;
+      continue;
     }
-  }
-  waiting_.remove_if([](const auto& batch) { return batch->members.empty(); });
-}
-
-void BatchQueue::dispatch() noexcept {
-  const std::size_t maxRunning = scheduler_.pool().maxLeases();
-  std::list<Member> late;
-  Batches leaving;
-  {
-    const std::lock_guard lock(mutex_);
-    if (runningBatches_ < maxRunning) removeLateMembers(late);
-    const Clock::time_point now = Clock::now();
-    for (auto next = waiting_.begin(); next != waiting_.end() && runningBatches_ < maxRunning;) {
-      const auto batch = next++;
-      if ((*batch)->rows < options_.maxRows && now < (*batch)->due) continue;
-      waitingCalls_ -= (*batch)->members.size();
-      ++runningBatches_;
-      leaving.splice(leaving.end(), waiting_, batch);
-    }
-  }
-  for (const auto& batch : leaving) {
-    scheduler_.timer().cancel(batch->ticket);
-    const std::exception_ptr error = catchAll([&] { launch(batch); });
-    if (!error) continue;
-    // This may be the timer's thread or a caller's, and callbacks run on neither if we can help it.
-    const auto fail = [self = shared_from_this(), batch, error] {
-      self->finish(*batch, {}, error);
-    };
-    if (catchAll([&] { scheduler_.notify(fail); })) fail();
+    batch.rows -= member->rows;
+    --waitingCalls_;
+    dropped.push_back(std::move(*member));
+    member = batch.members.erase(member);
   }
 }
 
-void BatchQueue::launch(const std::shared_ptr<Batch>& batch) {
-  std::vector<Value> inputs;
-  Deadline deadline;
-  for (const Member& member : batch->members) {
-    inputs.push_back(member.input);
-    deadline = std::max(deadline, member.options.deadline);
-  }
-  // The other half of the time is for running each call alone, if one has made the batch slow.
-  if (deadline && inputs.size() > 1) *deadline -= (*deadline - Clock::now()) / 2;
-
-  // The work may get stuck, so it must not keep this queue, which keeps the model.
-  auto work = [weak = weak_from_this(), inputs = std::move(inputs), rows = batch->rows,
-               method = Access::method(model_),
-               gradients = batch->members.front().options.recordGradients](
-                  ReplicaSet& replicas, ThreadLease& lease, PyplexInterruptTarget* target) {
-    if (const auto self = weak.lock(); self && self->options_.onBatch) {
-      const Host::Call hostCall(self->scheduler_.host());
-      if (hostCall) self->options_.onBatch(rows);
-    }
-    const Value input = inputs.size() == 1 ? inputs[0] : joinRows(inputs);
-    return replicas.call(lease, {method, gradients, false, target}, argsOf(input), kwargsOf(input));
-  };
-  ScheduledCall::submit(
-      scheduler_, ReplicaSet::request(model_, std::move(work), deadline),
-      [self = shared_from_this(), batch](Value result, std::exception_ptr error) {
-        self->finish(*batch, std::move(result), std::move(error));
-      },
-      ScheduledCall::Callback::Hosts);
-}
-
-void BatchQueue::finish(const Batch& batch, Value result, std::exception_ptr error) noexcept {
-  {
-    const std::lock_guard lock(mutex_);
-    --runningBatches_;
-  }
-  dispatch();
-  const bool isJoined = batch.members.size() > 1;
-  bool canSplit = false;
-  if (!error) error = catchAll([&] { canSplit = acceptResult(result, batch.rows, isJoined); });
-  if (!isJoined) return batch.members.front().call->finish(error ? Value() : result, error);
-
-  std::size_t first = 0;
-  for (const Member& member : batch.members) {
-    const auto answer = [call = member.call](Value own, std::exception_ptr failure) {
-      call->finish(std::move(own), std::move(failure));
-    };
-    const std::exception_ptr failure = catchAll([&] {
-      if (canSplit) return answer(sliceRows(result, first, member.rows), nullptr);
-      if (!member.isLate(Clock::now())) runAlone(member, answer);
-    });
-    if (failure) answer({}, failure);
-    first += member.rows;
-  }
-}
-
-bool BatchQueue::acceptResult(Value& result, std::size_t rows, bool isJoined) {
-  if (options_.select) result = options_.select(result);
-  if (rows == 0) return false;
+void BatchQueue::dropExpired() {
+  Members dropped;
+  std::vector<std::pair<std::shared_ptr<ScheduledCall>, Deadline>> unwanted;
+  std::vector<base::Timer::Ticket> tickets;
   std::unique_lock lock(mutex_);
-  const Batchability before = check_.state();
-  check_.recordResult(result, rows, isJoined);
-  const Batchability after = check_.state();
-  const bool isEnded = after == Batchability::Refuted && before != after;
-  const bool isDelayed = after == Batchability::Unknown && !std::exchange(hasReportedDelay_, true);
+  for (auto next = batches_.begin(); next != batches_.end();) {
+    const auto position = next++;
+    Batch& batch = **position;
+    const bool isWanted = std::any_of(batch.members.begin(), batch.members.end(),
+                                      [](const Member& one) { return !one.call->hasOutcome(); });
+    if (auto call = isWanted ? nullptr : batch.call.lock()) {
+      Deadline latest;
+      for (const Member& member : batch.members) latest = std::max(latest, member.options.deadline);
+      unwanted.emplace_back(std::move(call), latest);
+    }
+    if (batch.stage != Batch::Stage::Running) removeExpired(batch, dropped);
+    if (batch.stage == Batch::Stage::Filling && !isWanted) {
+      tickets.push_back(batch.ticket);
+      batches_.erase(position);
+    }
+  }
   lock.unlock();
-  if (isEnded || isDelayed) catchAll([&] { reportUnbatchable(isEnded); });
-  return after == Batchability::Proven;
-}
-
-void BatchQueue::reportUnbatchable(bool isFinal) const {
-  if (options_.onUnbatchable) return options_.onUnbatchable(isFinal);
-  scheduler_.host().log(
-      {LogLevel::Warning, 0, "pyplex",
-       isFinal ? "a model's results do not follow the rows of its batches, so its Batcher runs "
-                 "each call alone from now on"
-               : "a model's result lacks a row for each row of its input, so its Batcher runs each "
-                 "call alone until one has them"});
+  for (const base::Timer::Ticket& ticket : tickets) scheduler_.timer().cancel(ticket);
+  for (const auto& [call, latest] : unwanted) {
+    using Reason = ScheduledCall::Reason;
+    call->expire(latest && *latest <= Clock::now() ? Reason::TimedOut : Reason::Cancelled, latest);
+  }
 }
 
 }  // namespace pyplex::detail

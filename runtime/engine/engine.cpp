@@ -64,7 +64,8 @@ Value Engine::callBridge(const Operation& operation, ArgumentEncoder& arguments)
                         arguments.arguments(),
                         operation.gradients,
                         operation.wantObject,
-                        operation.interruptTarget};
+                        operation.interruptTarget,
+                        operation.model != nullptr ? operation.model->pointer() : nullptr};
   ResultDecoder decoder(*this, &arguments);
   bridge_->call(&call, decoder.receiver());
   return decoder.take();
@@ -96,9 +97,9 @@ void Engine::applyRegistrations() {
   }
 }
 
-void Engine::interrupt(PyplexInterruptTarget& target) {
+void Engine::watchForInterrupt(PyplexInterruptTarget& target, bool isOn) {
   const GilScope gil(*this, Entry::Nested);
-  bridge_->interrupt(&target);
+  if (!bridge_->watchForInterrupt(&target, isOn)) throw Error("Python cannot watch the call");
 }
 
 void Engine::releaseLater(PyplexGarbage garbage) noexcept {

@@ -49,6 +49,8 @@ struct Operation {
   bool wantObject = false;
   PyplexGradients gradients = PyplexGradients::Unchanged;
   PyplexInterruptTarget* interruptTarget = nullptr;
+  /// The replica that it runs for, if that is not the target. See PyplexCall.
+  const ObjectRef* model = nullptr;
 };
 
 /// Any thread may call it, except where a function says otherwise.
@@ -69,8 +71,12 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   /// Throws what Python raises, and ShutdownError.
   Value call(const Operation& operation, ArgumentEncoder& arguments, Entry entry);
-  /// Waits for the GIL, and raises an exception in the target's call. Throws ShutdownError.
-  void interrupt(PyplexInterruptTarget& target);
+  /// Waits for the GIL. See PyplexBridge::watchForInterrupt. Throws ShutdownError, or Error if it
+  /// may work later.
+  void watchForInterrupt(PyplexInterruptTarget& target, bool isOn);
+
+  bool hasCrashed() const noexcept { return false; }
+  std::string describeCrash() const { return {}; }
 
   /// Queues a reference, which the next operation or flush releases.
   void releaseLater(PyplexGarbage garbage) noexcept;

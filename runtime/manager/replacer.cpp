@@ -6,18 +6,26 @@
 #include "runtime/scheduler/worker.h"
 
 namespace pyplex::detail {
+namespace {
+
+bool hasRecovered(const std::weak_ptr<Worker>& replaced) {
+  const std::shared_ptr<Worker> worker = replaced.lock();
+  return !worker || !worker->isStuck();
+}
+
+}  // namespace
 
 Replacer::Replacer(std::shared_ptr<Scheduler> scheduler, ReplacementPolicy policy,
                    std::function<void(std::size_t)> replace)
     : scheduler_(std::move(scheduler)), replace_(std::move(replace)), policy_(std::move(policy)) {}
 
-void Replacer::watch(const std::shared_ptr<Worker>& worker) {
+void Replacer::watch(const std::shared_ptr<Worker>& worker, std::chrono::milliseconds atLeast) {
   const auto check = [weak = weak_from_this(), worker] {
     if (const auto self = weak.lock()) catchAll([&] { self->replaceIfStillStuck(worker); });
   };
-  scheduler_->timer().schedule(base::fromNow(policy_.after), [queue = thread_.queue(), check] {
-    catchAll([&] { queue->post(check); });
-  });
+  scheduler_->timer().schedule(
+      base::fromNow(std::max(policy_.after, atLeast)),
+      [queue = thread_.queue(), check] { catchAll([&] { queue->post(check); }); });
 }
 
 void Replacer::replaceIfStillStuck(const std::shared_ptr<Worker>& worker) {
@@ -30,17 +38,33 @@ void Replacer::replaceIfStillStuck(const std::shared_ptr<Worker>& worker) {
     return;
   }
   std::unique_lock lock(mutex_);
-  if (attempts_ >= policy_.limit) return;
+  if (countLeft() == 0) {
+    // One comes back when a replaced interpreter's call returns at last.
+    const bool mayGetOne = failuresInARow_ < policy_.limit;
+    lock.unlock();
+    if (mayGetOne) watch(worker, std::chrono::seconds(1));
+    return;
+  }
+  std::erase_if(replaced_, hasRecovered);
+  replaced_.reserve(replaced_.size() + 1);
   ++attempts_;
   since_ = Clock::now();
   lock.unlock();
   const std::exception_ptr error = catchAll([&] { replace_(worker->index()); });
   lock.lock();
   since_.reset();
+  failuresInARow_ = error ? failuresInARow_ + 1 : 0;
+  if (!error) replaced_.push_back(worker);
   lock.unlock();
   if (error) watch(worker);
   // An attempt that a shutdown cut short is nothing to report.
   if (!scheduler_->workers().empty()) report(worker->index(), error);
+}
+
+std::size_t Replacer::countLeft() const {
+  const auto recovered = std::count_if(replaced_.begin(), replaced_.end(), hasRecovered);
+  const std::size_t used = replaced_.size() - recovered + failuresInARow_;
+  return policy_.limit - std::min(used, policy_.limit);
 }
 
 void Replacer::report(std::size_t index, const std::exception_ptr& error) const {
@@ -71,6 +95,7 @@ bool Replacer::stop(Clock::time_point deadline) noexcept {
 void Replacer::addTo(ManagerStats& stats) const {
   const std::lock_guard lock(mutex_);
   stats.replacements = attempts_;
+  stats.replacementsLeft = countLeft();
   stats.replacingSince = since_;
 }
 

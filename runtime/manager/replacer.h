@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "base/task_queue.h"
 #include "runtime/scheduler/scheduler.h"
@@ -20,22 +21,26 @@ class Replacer : public std::enable_shared_from_this<Replacer> {
            std::function<void(std::size_t index)> replace);
 
   /// Looks at the worker again after the policy's time, and replaces it if it is still stuck.
-  void watch(const std::shared_ptr<Worker>& worker);
+  void watch(const std::shared_ptr<Worker>& worker, std::chrono::milliseconds atLeast = {});
   /// Returns false if an attempt is still under way at the deadline. Call it once.
   bool stop(Clock::time_point deadline) noexcept;
   void addTo(ManagerStats& stats) const;
 
  private:
   void replaceIfStillStuck(const std::shared_ptr<Worker>& worker);
+  /// Needs the mutex.
+  std::size_t countLeft() const;
   void report(std::size_t index, const std::exception_ptr& error) const;
 
   const std::shared_ptr<Scheduler> scheduler_;
   const std::function<void(std::size_t)> replace_;
 
-  /// Guards policy_.onAttempt, attempts_ and since_.
+  /// Guards policy_.onAttempt, and the rest up to thread_.
   mutable std::mutex mutex_;
   ReplacementPolicy policy_;
   std::uint64_t attempts_ = 0;
+  std::size_t failuresInARow_ = 0;
+  std::vector<std::weak_ptr<Worker>> replaced_;
   std::optional<Clock::time_point> since_;
 
   base::TaskThreads thread_;

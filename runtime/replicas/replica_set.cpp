@@ -31,6 +31,14 @@ CallRequest ReplicaSet::request(const ReplicatedObj& object, ReplicaWork work, D
           .keepAlive = handle};
 }
 
+CallRequest ReplicaSet::request(const ReplicatedObj& object, ReplicaWork work,
+                                const CallOptions& options) {
+  CallRequest made = request(object, std::move(work), options.deadline);
+  made.setOptions(Access::replicas(object)->lane(), options);
+  made.kind = Access::method(object);
+  return made;
+}
+
 Value ReplicaSet::run(const ReplicatedObj& object, ReplicaWork work, Deadline deadline) {
   ReplicaSet& set = *Access::replicas(object);
   if (deadline) {

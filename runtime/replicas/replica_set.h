@@ -45,12 +45,16 @@ class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
 
   /// A request to run `work`, which keeps the object's replicas until it has its outcome.
   static CallRequest request(const ReplicatedObj& object, ReplicaWork work, Deadline deadline);
+  /// The same, for a call in the object's lane.
+  static CallRequest request(const ReplicatedObj& object, ReplicaWork work,
+                             const CallOptions& options);
   /// Runs `work` in some interpreter, and waits for it.
   static Value run(const ReplicatedObj& object, ReplicaWork work, Deadline deadline);
 
   ReplicaSet(Replicator replicator, MakeReplica make, Clock::duration loadTime);
 
   Scheduler& scheduler() const noexcept { return *replicator_.scheduler; }
+  const std::shared_ptr<Lane>& lane() const noexcept { return lane_; }
   WarmUpList& warmUps() const noexcept { return *replicator_.warmUps; }
   Clock::duration loadTime() const noexcept { return loadTime_; }
 
@@ -69,6 +73,7 @@ class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
   const Replicator replicator_;
   const Clock::duration loadTime_;
   const std::uint64_t id_;
+  const std::shared_ptr<Lane> lane_ = std::make_shared<Lane>();
 
   /// Guards make_ and holders_.
   std::mutex mutex_;

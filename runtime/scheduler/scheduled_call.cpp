@@ -2,12 +2,12 @@
 
 #include <pyplex/errors.h>
 
-#include <thread>
 #include <utility>
 
 #include "base/spinner.h"
 #include "runtime/scheduler/thread_lease.h"
 #include "runtime/scheduler/worker.h"
+#include "runtime/values/access.h"
 
 namespace pyplex::detail {
 namespace {
@@ -33,74 +33,103 @@ ResultCallback callbackFor(std::future<Value>& future) {
 ScheduledCall::ScheduledCall(Scheduler& scheduler, CallRequest request, ResultCallback done,
                              Callback whose)
     : scheduler_(scheduler.shared_from_this()),
-      deadline_(request.deadline),
-      thread_(std::move(request.thread)),
       hasCallback_(static_cast<bool>(done)),
       whose_(whose),
-      work_(std::move(request.work)),
-      keepAlive_(std::move(request.keepAlive)),
+      request_(std::move(request)),
       done_(std::move(done)) {
   scheduler.host().requireNoFork();
-  if (request.skipsStuck) skipIfStuck();
+  const bool canEndEarly =
+      request_.deadline || request_.runLimit || request_.cancellation || whose == Callback::Hosts;
+  if (canEndEarly && request_.work && !request_.interrupt) {
+    request_.interrupt = std::make_shared<InterruptFlag>();
+  }
+  claim = {request_.lane.get(), request_.kind,       request_.priority,
+           request_.finishBy,   request_.skipsStuck, request_.opensStream};
+  countsAsQueued_ = request_.lane && request_.isCounted;
+  if (countsAsQueued_) request_.lane->queued.fetch_add(1, std::memory_order_relaxed);
 }
 
 ScheduledCall::~ScheduledCall() {
-  if (tracked_) scheduler_->untrack(*tracked_);
+  leaveQueueCount();
+  if (tracked_) scheduler_->tracked_.remove(*tracked_);
+  if (cancellable_) Access::state(*request_.cancellation).calls.remove(*cancellable_);
 }
 
-void ScheduledCall::submit(Scheduler& scheduler, CallRequest request, ResultCallback done,
-                           Callback whose) {
-  Worker* wanted = request.worker;
-  const auto call =
+std::shared_ptr<ScheduledCall> ScheduledCall::submit(Scheduler& scheduler, CallRequest request,
+                                                     ResultCallback done, Callback whose) {
+  auto call =
       std::make_shared<ScheduledCall>(scheduler, std::move(request), std::move(done), whose);
-  if (call->isInterruptible()) call->tracked_ = scheduler.track(call);
   try {
-    call->enqueue(wanted, wanted == nullptr);
+    if (call->request_.interrupt) call->tracked_ = scheduler.tracked_.add(call);
+    call->watchCancellation();
+    call->enqueue(call->request_.worker == nullptr && call->request_.isCounted);
   } catch (...) {
     // A shutdown may have found the tracked call already. Then `done` has the only outcome.
     if (call->withdraw()) throw;
-    return;
+    return call;
   }
   // The call is on its way, so this must not throw. Without a timer it merely ends late.
-  catchAll([&] { call->watchDeadline(); });
+  catchAll([&] { call->watchDeadline(call->request_.deadline); });
+  return call;
 }
 
 std::shared_ptr<ScheduledCall> ScheduledCall::start(Scheduler& scheduler, CallRequest request) {
-  Worker* wanted = request.worker;
+  const Worker* wanted = request.worker;
   auto call =
       std::make_shared<ScheduledCall>(scheduler, std::move(request), nullptr, Callback::Ours);
+  call->watchCancellation();
   const ThreadLease* held =
       wanted != nullptr ? ThreadLease::find(*wanted) : ThreadLease::find(scheduler);
   if (held == nullptr) {
-    call->enqueue(wanted, false);
+    call->enqueue(false);
     return call;
   }
   Worker& worker = held->worker();
-  const bool runsHere = held->isInsideInterpreter() && !call->thread_;
-  if (runsHere && call->deadline_) {
-    // This thread will be busy with the work, so the timer has to expire it.
-    call->tracked_ = scheduler.track(call);
-    call->watchDeadline();
-  }
-  // A lease of its own keeps the interpreter out of rotation if the call outlasts the session.
-  if (!Pool::retain(worker.slot())) throwShutdown();
-  if (runsHere) {
-    call->markDispatched(worker.shared());
-    call->run(worker.slot());
-  } else {
+  if (!held->isInsideInterpreter() || call->request_.thread) {
+    // A lease of its own keeps the interpreter out of rotation if the call outlasts the session.
+    if (!Pool::retain(worker.slot())) throwShutdown();
     call->wake(&worker.slot());
+    return call;
+  }
+  if (call->request_.deadline) {
+    // This thread will be busy with the work, so the timer has to expire it.
+    call->tracked_ = scheduler.tracked_.add(call);
+    call->watchDeadline(call->request_.deadline);
+  }
+  call->markDispatched(worker.shared());
+  if (!Pool::retain(worker.slot())) {
+    call->markEnded();
+    throwShutdown();
+  }
+  call->run(worker.slot());
+  return call;
+}
+
+std::shared_ptr<ScheduledCall> ScheduledCall::defer(Scheduler& scheduler, CallRequest request,
+                                                    ResultCallback done) {
+  auto call = std::make_shared<ScheduledCall>(scheduler, std::move(request), std::move(done),
+                                              Callback::Hosts);
+  call->stage_ = Stage::Deferred;
+  try {
+    call->tracked_ = scheduler.tracked_.add(call);
+    call->watchCancellation();
+    call->watchDeadline(call->request_.deadline);
+  } catch (...) {
+    if (call->withdraw()) throw;
   }
   return call;
 }
 
-std::shared_ptr<ScheduledCall> ScheduledCall::defer(Scheduler& scheduler, Deadline deadline,
-                                                    ResultCallback done) {
-  auto call = std::make_shared<ScheduledCall>(scheduler, CallRequest{nullptr, deadline},
-                                              std::move(done), Callback::Hosts);
-  call->stage_ = Stage::Deferred;
-  call->tracked_ = scheduler.track(call);
-  call->watchDeadline();
-  return call;
+void ScheduledCall::markStarted() noexcept {
+  const std::lock_guard lock(mutex_);
+  started_ = Clock::now();
+  leaveQueueCount();
+}
+
+void ScheduledCall::leaveQueueCount() noexcept {
+  if (std::exchange(countsAsQueued_, false)) {
+    request_.lane->queued.fetch_sub(1, std::memory_order_relaxed);
+  }
 }
 
 bool ScheduledCall::withdraw() noexcept {
@@ -112,31 +141,42 @@ bool ScheduledCall::withdraw() noexcept {
   return true;
 }
 
-void ScheduledCall::enqueue(Worker* wanted, bool bounded) {
+void ScheduledCall::enqueue(bool bounded) {
+  if (hasOutcome()) return;
   selfWhileQueued_ = shared_from_this();
   try {
-    scheduler_->pool().enqueue(*this, wanted != nullptr ? &wanted->slot() : nullptr, bounded);
+    Slot* wanted = request_.worker != nullptr ? &request_.worker->slot() : nullptr;
+    scheduler_->pool().enqueue(*this, wanted, bounded);
   } catch (...) {
     selfWhileQueued_.reset();
     throw;
   }
 }
 
-void ScheduledCall::watchDeadline() {
-  if (!deadline_) return;
+void ScheduledCall::watchCancellation() {
+  if (!request_.cancellation) return;
+  cancellable_ = Access::state(*request_.cancellation).calls.add(weak_from_this());
+  if (request_.cancellation->isCancelled()) expire(Reason::Cancelled);
+}
+
+void ScheduledCall::watchDeadline(Deadline deadline) {
+  if (!deadline) return;
   const std::lock_guard lock(mutex_);
-  if (hasOutcome_) return;
-  ticket_ = scheduler_->timer().schedule(
-      *deadline_, [self = shared_from_this()] { self->expire(Reason::TimedOut); });
+  if (hasOutcome_ || (ticket_ && ticket_->first <= *deadline)) return;
+  base::Timer& timer = scheduler_->timer();
+  const auto ticket =
+      timer.schedule(*deadline, [self = shared_from_this()] { self->expire(Reason::TimedOut); });
+  if (const auto later = std::exchange(ticket_, ticket)) timer.cancel(*later);
 }
 
 void ScheduledCall::wake(Slot* slot) noexcept {
   const std::shared_ptr<ScheduledCall> self = shared_from_this();
   selfWhileQueued_.reset();
+  if (wasShed()) return expire(Reason::Shed);
   const std::exception_ptr error = catchAll([&] {
     const std::shared_ptr<Worker> worker = slot != nullptr ? slot->worker.lock() : nullptr;
     if (!worker || !markDispatched(worker)) throwShutdown();
-    base::TaskQueue& tasks = thread_ ? *thread_->queue() : worker->tasks();
+    base::TaskQueue& tasks = request_.thread ? *request_.thread->queue() : worker->tasks();
     if (!tasks.post([self, slot] { self->run(*slot); })) throwShutdown();
   });
   if (!error) return;
@@ -145,8 +185,9 @@ void ScheduledCall::wake(Slot* slot) noexcept {
   finish({}, error);
 }
 
-bool ScheduledCall::markDispatched(std::shared_ptr<Worker> worker) noexcept {
+bool ScheduledCall::markDispatched(std::shared_ptr<Worker> worker) {
   const std::lock_guard lock(mutex_);
+  if (worker->options().crashes.contain) inWorker_ = worker->calls().add(weak_from_this());
   stage_ = Stage::Dispatched;
   worker_ = std::move(worker);
   return !hasOutcome_;
@@ -160,15 +201,19 @@ void ScheduledCall::run(Slot& leased) noexcept {
     session = ThreadLease::adopt(*scheduler_, leased);
     ThreadLease& lease = leaseOf(*session);
     scope.emplace(lease.worker());
-    if (deadline_ && Clock::now() >= *deadline_) expire(Reason::TimedOut);
+    const Clock::time_point now = Clock::now();
+    if (request_.deadline && now >= *request_.deadline) expire(Reason::TimedOut);
+    if (request_.runLimit) watchDeadline(base::fromNow(*request_.runLimit));
     Work work;
     {
       const std::lock_guard lock(mutex_);
       if (hasOutcome_) return;
       stage_ = Stage::Running;
-      work.swap(work_);
+      started_ = now;
+      leaveQueueCount();
+      work.swap(request_.work);
     }
-    result = work(lease, isInterruptible() ? &interruptTarget_ : nullptr);
+    result = work(lease, request_.interrupt.get());
   });
   markEnded();
   // A callback runs inside the session, so that a call that it makes has an interpreter and does
@@ -184,96 +229,37 @@ void ScheduledCall::markEnded() noexcept {
   std::unique_lock lock(mutex_);
   stage_ = Stage::Ended;
   const std::shared_ptr<Worker> worker = std::exchange(worker_, nullptr);
-  const bool hasRecovered = isStuck_ && worker->slot().stuckCalls.fetch_sub(1) == 1;
+  if (const auto position = std::exchange(inWorker_, std::nullopt))
+    worker->calls().remove(*position);
+  const bool hasRecovered =
+      std::exchange(isStuck_, false) && worker->slot().stuckCalls.fetch_sub(1) == 1;
+  const bool wasCutShort = hasOutcome_;
+  const auto time = started_ ? std::optional(Clock::now() - *started_) : std::nullopt;
   // Only interruptUntilEnded waits for this.
   if (hasOutcome_) changed_.notify_all();
   lock.unlock();
-  if (hasRecovered) report(LogLevel::Warning, *worker, "has finished its late call");
+  scheduler_->pool().endTurn(*this, time, wasCutShort);
+  if (hasRecovered && !worker->hasCrashed()) {
+    report(LogLevel::Warning, *worker, "has finished its late call");
+  }
 }
 
 Value ScheduledCall::wait() {
   thread_local base::Spinner spinner;
   spinner.spinUntil([this] { return isDelivered_.load(std::memory_order_relaxed); });
   std::unique_lock lock(mutex_);
-  const auto hasOutcome = [this] { return hasOutcome_; };
-  if (deadline_ && !changed_.wait_until(lock, *deadline_, hasOutcome)) {
+  const auto isOver = [this] { return hasOutcome_; };
+  if (request_.deadline && !changed_.wait_until(lock, *request_.deadline, isOver)) {
     lock.unlock();
     expire(Reason::TimedOut);
-    if (ThreadLease* held = ThreadLease::find(*scheduler_)) held->stopRunningHere();
     lock.lock();
   }
-  changed_.wait(lock, hasOutcome);
+  changed_.wait(lock, isOver);
+  if (worker_) {
+    if (ThreadLease* held = ThreadLease::find(*worker_)) held->stopRunningHere();
+  }
   if (error_) std::rethrow_exception(error_);
   return std::move(result_);
-}
-
-void ScheduledCall::expire(Reason reason) noexcept {
-  const std::shared_ptr<ScheduledCall> self = shared_from_this();
-  if (scheduler_->pool().cancel(*this)) selfWhileQueued_.reset();
-  std::unique_lock lock(mutex_);
-  if (hasOutcome_) return;
-  if (reason == Reason::TimedOut) scheduler_->missedDeadlines_.fetch_add(1);
-  // A call that is only dispatched shows a stuck interpreter too: something else blocks its thread.
-  if (worker_) {
-    catchAll([&] {
-      scheduler_->timer().schedule(base::fromNow(scheduler_->gracePeriod_),
-                                   [self] { self->reportIfStuck(); });
-    });
-  }
-  const bool isRunning = stage_ == Stage::Running;
-  if (isRunning) {
-    // Interrupting needs the GIL, which native code may keep for any time, so it gets a thread of
-    // its own. If there is none to be had, the call is only reported.
-    catchAll([&] {
-      std::thread([self, worker = worker_] { self->interruptUntilEnded(*worker); }).detach();
-    });
-  }
-  const std::exception_ptr error = catchAll([&] {
-    if (reason == Reason::Shutdown) throwShutdown();
-    if (stage_ == Stage::Deferred) throw DeadlineExceeded("the call's deadline passed");
-    throw DeadlineExceeded(isRunning ? "the call's deadline passed while it was running"
-                                     : "the call's deadline passed before it could start");
-  });
-  deliver(std::move(lock), {}, error, false);
-}
-
-void ScheduledCall::interruptUntilEnded(Worker& worker) noexcept {
-  // The time that a `finally` block gets before the next interruption.
-  constexpr std::chrono::milliseconds kInterval{50};
-  const auto hasEnded = [this] { return stage_ == Stage::Ended; };
-  std::unique_lock lock(mutex_);
-  while (!hasEnded()) {
-    lock.unlock();
-    catchAll([&] {
-      const CallbackScope scope(worker);
-      worker.interrupt(interruptTarget_);
-    });
-    lock.lock();
-    changed_.wait_for(lock, kInterval, hasEnded);
-  }
-}
-
-void ScheduledCall::reportIfStuck() noexcept {
-  std::unique_lock lock(mutex_);
-  const std::shared_ptr<Worker> worker = worker_;
-  if (!worker) return;
-  isStuck_ = true;
-  if (worker->slot().stuckCalls.fetch_add(1) != 0) return;
-  worker->slot().stuckSince.store(Clock::now());
-  lock.unlock();
-  scheduler_->pool().noteStuck();
-  report(LogLevel::Error, *worker,
-         "is stuck: a call has not stopped after its deadline and the grace period. It is out of "
-         "rotation until the call returns");
-  if (scheduler_->onStuck) catchAll([&] { scheduler_->onStuck(worker); });
-}
-
-void ScheduledCall::report(LogLevel level, const Worker& worker, const char* text) const noexcept {
-  catchAll([&] {
-    const LogRecord record{level, worker.index(), "pyplex",
-                           "interpreter " + std::to_string(worker.index()) + " " + text};
-    scheduler_->notify([host = scheduler_->sharedHost(), record] { host->log(record); });
-  });
 }
 
 void ScheduledCall::finish(Value result, std::exception_ptr error) noexcept {
@@ -288,8 +274,15 @@ void ScheduledCall::deliver(std::unique_lock<std::mutex> lock, Value result,
   if (whose_ == Callback::Hosts) delivering.emplace(scheduler_->host());
   hasOutcome_ = true;
   const std::optional<base::Timer::Ticket> ticket = ticket_;
-  Work neverStarted = std::exchange(work_, nullptr);
-  std::shared_ptr<const void> kept = std::move(keepAlive_);
+  leaveQueueCount();
+  std::shared_ptr<CallTimes> times = std::move(request_.times);
+  if (times) {
+    const Clock::time_point now = Clock::now();
+    *times = {started_.value_or(now) - created_,
+              started_ ? std::optional(now - *started_) : std::nullopt};
+  }
+  Work neverStarted = std::exchange(request_.work, nullptr);
+  std::shared_ptr<const void> kept = std::move(request_.keepAlive);
   const ResultCallback done = std::exchange(done_, nullptr);
   if (!done) {
     result_ = std::exchange(result, {});
@@ -300,6 +293,7 @@ void ScheduledCall::deliver(std::unique_lock<std::mutex> lock, Value result,
   changed_.notify_all();
   neverStarted = nullptr;
   kept = nullptr;
+  times = nullptr;
   if (ticket) scheduler_->timer().cancel(*ticket);
   if (!done) return;
 

@@ -5,6 +5,7 @@
 #include "runtime/scheduler/scheduled_call.h"
 #include "runtime/scheduler/thread_lease.h"
 #include "runtime/scheduler/worker.h"
+#include "runtime/values/access.h"
 
 namespace pyplex::detail {
 namespace {
@@ -27,7 +28,8 @@ void runWaitingCallbacks(const std::shared_ptr<base::TaskQueue>& closedQueue) {
 Scheduler::Scheduler(const InterpreterOptions& options)
     : host_(std::make_shared<Host>(options.logger)),
       gracePeriod_(options.gracePeriod),
-      pool_(options.sessionsPerInterpreter, options.maxQueuedCalls) {}
+      pool_(options.sessionsPerInterpreter, options.maxQueuedCalls),
+      maxOpenStreams_(options.maxOpenStreams) {}
 
 std::optional<InterpreterSession> Scheduler::acquire(Deadline deadline) {
   host_->requireNoFork();
@@ -51,6 +53,12 @@ InterpreterSession Scheduler::reuseOrAcquire(Worker& worker) {
   return ThreadLease::adopt(*this, *pool_.take(&worker.slot(), 0, {}));
 }
 
+void Scheduler::openStream() {
+  if (openStreams_.fetch_add(1) < maxOpenStreams_) return;
+  closeStream();
+  throw QueueFull(std::to_string(maxOpenStreams_) + " streams are already open (maxOpenStreams)");
+}
+
 Workers Scheduler::workers() const {
   Workers workers;
   for (const Slot* slot : pool_.rotation()) {
@@ -62,6 +70,7 @@ Workers Scheduler::workers() const {
 ManagerStats Scheduler::stats() const {
   ManagerStats stats = pool_.stats();
   stats.deadlinesExceeded = missedDeadlines_.load(std::memory_order_relaxed);
+  stats.openStreams = openStreams_.load();
   const PyplexRegionCounts regions = host_->totalRegionCounts();
   stats.compiledCalls = regions.compiled;
   stats.eagerFallbacks = regions.eager;
@@ -69,7 +78,7 @@ ManagerStats Scheduler::stats() const {
 }
 
 bool Scheduler::stop(Clock::time_point deadline) noexcept {
-  while (const auto call = takeTracked()) call->expire(ScheduledCall::Reason::Shutdown);
+  while (const auto call = tracked_.take()) call->expire(ScheduledCall::Reason::Shutdown);
   timer_.stop();
   if (notifier_.finish(deadline)) return true;
   catchAll([this] { runWaitingCallbacks(notifier_.queue()); });
@@ -82,22 +91,35 @@ void Scheduler::notify(const std::function<void()>& task) noexcept {
   if (!isPosted) task();
 }
 
-Scheduler::CallList::iterator Scheduler::track(std::weak_ptr<ScheduledCall> call) {
-  const std::lock_guard lock(mutex_);
-  return tracked_.insert(tracked_.end(), std::move(call));
-}
-
-void Scheduler::untrack(CallList::iterator position) noexcept {
-  const std::lock_guard lock(mutex_);
-  tracked_.erase(position);
-}
-
-std::shared_ptr<ScheduledCall> Scheduler::takeTracked() noexcept {
-  const std::lock_guard lock(mutex_);
-  for (std::weak_ptr<ScheduledCall>& entry : tracked_) {
-    if (auto call = std::exchange(entry, {}).lock()) return call;
+Turn::Turn(Scheduler& scheduler, const Claim& claim) : pool_(scheduler.pool()) {
+  if (ThreadLease* held = ThreadLease::find(scheduler)) {
+    session_ = held->share();
+    return;
   }
-  return nullptr;
+  scheduler.host().requireNoFork();
+  if (Slot* slot = pool_.tryTakeFor(*claim.lane, ThreadLease::preferredIndex())) {
+    session_ = ThreadLease::adopt(scheduler, *slot);
+    return;
+  }
+  waiter_.emplace().claim = claim;
+  pool_.enqueue(*waiter_, nullptr, false);
+  claim.lane->queued.fetch_add(1, std::memory_order_relaxed);
+  Slot* slot = *waiter_->wait(std::nullopt);
+  claim.lane->queued.fetch_sub(1, std::memory_order_relaxed);
+  if (slot == nullptr) throwShutdown();
+  start_ = Clock::now();
+  try {
+    session_ = ThreadLease::adopt(scheduler, *slot);
+  } catch (...) {
+    pool_.endTurn(*waiter_, std::nullopt, false);
+    throw;
+  }
 }
+
+Turn::~Turn() {
+  if (waiter_) pool_.endTurn(*waiter_, Clock::now() - start_, false);
+}
+
+ThreadLease& Turn::lease() const noexcept { return *Access::lease(*session_); }
 
 }  // namespace pyplex::detail

@@ -12,6 +12,7 @@
 // Its outcome is separate from those stages. Native code cannot be stopped, so at the deadline the
 // caller gets DeadlineExceeded at once, and the call keeps its lease while it is interrupted. If it
 // has not ended after the grace period, its interpreter is stuck, which the manager is told.
+// Cancelling, shedding, a crash and a shutdown end a call in the same way, each with its own error.
 //
 // docs/internals/locks.md has the order of the runtime's locks.
 #pragma once
@@ -20,22 +21,20 @@
 
 #include <atomic>
 #include <functional>
-#include <list>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "base/task_queue.h"
 #include "base/timer.h"
 #include "runtime/engine/host.h"
+#include "runtime/scheduler/cancellation.h"
 #include "runtime/scheduler/pool.h"
 
 namespace pyplex::detail {
 
 class ScheduledCall;
 
-using Deadline = std::optional<Clock::time_point>;
 using Workers = std::vector<std::shared_ptr<Worker>>;
 
 /// One for each manager. Handles share it, so it may outlive the manager, and then answers
@@ -52,6 +51,10 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   /// The same, for one interpreter.
   InterpreterSession reuseOrAcquire(Worker& worker);
 
+  /// Counts one more open stream, or throws QueueFull.
+  void openStream();
+  void closeStream() noexcept { openStreams_.fetch_sub(1); }
+
   /// The workers in rotation, by index. Empty once the pool has closed.
   Workers workers() const;
   ManagerStats stats() const;
@@ -66,6 +69,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
 
   Host& host() const noexcept { return *host_; }
   const std::shared_ptr<Host>& sharedHost() const noexcept { return host_; }
+  std::chrono::milliseconds gracePeriod() const noexcept { return gracePeriod_; }
   Pool& pool() noexcept { return pool_; }
   base::Timer& timer() noexcept { return timer_; }
 
@@ -74,11 +78,6 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
 
  private:
   friend class ScheduledCall;
-  using CallList = std::list<std::weak_ptr<ScheduledCall>>;
-
-  CallList::iterator track(std::weak_ptr<ScheduledCall> call);
-  void untrack(CallList::iterator position) noexcept;
-  std::shared_ptr<ScheduledCall> takeTracked() noexcept;
 
   const std::shared_ptr<Host> host_;
   const std::chrono::milliseconds gracePeriod_;
@@ -86,10 +85,29 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   base::Timer timer_;
   base::TaskThreads notifier_;
   std::atomic<std::uint64_t> missedDeadlines_{0};
-
-  /// Guards tracked_, the calls that stop() must fail.
-  std::mutex mutex_;
+  const std::size_t maxOpenStreams_;
+  std::atomic<std::size_t> openStreams_{0};
+  /// The calls that stop() must fail.
   CallList tracked_;
+};
+
+/// The session in which a model's call runs on its caller's thread: one that the thread holds, else
+/// one that it waits for in the model's lane.
+class Turn {
+ public:
+  Turn(Scheduler& scheduler, const Claim& claim);
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn();
+
+  ThreadLease& lease() const noexcept;
+
+ private:
+  Pool& pool_;
+  /// Only if it had to queue. A call that finds a free interpreter is not timed, which is faster.
+  std::optional<BlockedThread> waiter_;
+  Clock::time_point start_;
+  std::optional<InterpreterSession> session_;
 };
 
 }  // namespace pyplex::detail

@@ -6,7 +6,7 @@
 
 #include "base/cpus.h"
 #include "runtime/engine/object_ref.h"
-#include "runtime/scheduler/scheduler.h"
+#include "runtime/scheduler/scheduled_call.h"
 #include "runtime/scheduler/thread_lease.h"
 #include "runtime/values/access.h"
 
@@ -79,6 +79,17 @@ void Worker::runMainThread(std::vector<std::string> environment,
 void Worker::stop() noexcept {
   close();
   tasks_.close();
+}
+
+void Worker::abandon() noexcept {
+  stop();
+  while (const auto call = calls_.take()) call->abandon();
+  tasks_.clear();
+  // Its threads never end.
+  const std::lock_guard lock(mutex_);
+  if (mainThread_.joinable()) mainThread_.detach();
+  hasFinished_.store(true, std::memory_order_release);
+  finished_.notify_all();
 }
 
 bool Worker::awaitFinish(Clock::time_point deadline) noexcept {

@@ -14,6 +14,7 @@
 
 #include "base/task_queue.h"
 #include "runtime/engine/engine.h"
+#include "runtime/scheduler/cancellation.h"
 #include "runtime/scheduler/pool.h"
 
 namespace pyplex::detail {
@@ -53,6 +54,11 @@ class Worker final : public Engine {
   /// Whether a new session should run its operations on the thread that holds it.
   bool runsOnCaller() const noexcept;
 
+  /// The calls that have been dispatched to it, which it keeps only where crashes are contained.
+  CallList& calls() noexcept { return calls_; }
+  /// Takes the interpreter out of use after its code has been stopped, and fails those calls.
+  void abandon() noexcept;
+
   /// The tasks of the interpreter's own threads.
   base::TaskQueue& tasks() noexcept { return tasks_; }
   /// Gives the calling thread this interpreter's CPUs. Throws StartError.
@@ -69,6 +75,7 @@ class Worker final : public Engine {
   const std::shared_ptr<Scheduler> scheduler_;
   Slot& slot_;
   base::TaskQueue tasks_;
+  CallList calls_;
   std::atomic<bool> isFlushScheduled_{false};
 
   /// Guards mainThread_, and writes to hasFinished_.

@@ -48,6 +48,9 @@ struct Access {
     if (!object) throw InvalidArgument("the ReplicatedObj refers to nothing");
     return object.replicas_;
   }
+  static CancellationState& state(const Cancellation& cancellation) noexcept {
+    return *cancellation.state_;
+  }
   static const std::string& method(const ReplicatedObj& object) noexcept { return object.method_; }
 };
 

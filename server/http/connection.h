@@ -1,7 +1,9 @@
 // One client's connection. Only listener.cpp includes this, so that Boost.Asio is compiled once.
 #pragma once
 
+#include <poll.h>
 #include <pyplex/options.h>
+#include <sys/socket.h>
 
 #include <array>
 #include <atomic>
@@ -51,10 +53,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
     });
   }
 
-  /// Ends the connection if its client has made no progress for too long, or no reply can come.
+  /// Ends the connection if its client has made no progress for too long or has gone away, or if
+  /// no reply can come.
   void enforceTimeout(Clock::time_point now, std::optional<Clock::time_point> drainingSince) {
     if (phase_ == Phase::Handling) {
-      if (replyToken_.use_count() == 1) close();
+      if (replyToken_.use_count() == 1 || hasClientGone()) close();
       return;
     }
     if (phase_ == Phase::Idle && drainingSince &&
@@ -85,8 +88,22 @@ class Connection : public std::enable_shared_from_this<Connection> {
     since_ = Clock::now();
   }
 
+  /// A client that has only finished sending looks like one that has closed its socket, until
+  /// something is sent to it. So it gets the first byte of its response, and a closed one resets.
+  bool hasClientGone() {
+    pollfd state{socket_.native_handle(), POLLRDHUP, 0};
+    if (poll(&state, 1, 0) <= 0) return false;
+    if (sentEarly_ == 0 &&
+        ::send(state.fd, Response::kStart.data(), 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1) {
+      sentEarly_ = 1;
+      poll(&state, 1, 0);
+    }
+    return (state.revents & (POLLERR | POLLHUP)) != 0;
+  }
+
   void close() {
     if (!isOpen()) return;
+    if (phase_ == Phase::Handling) cancellation_.cancel();
     phase_ = Phase::Closed;
     ErrorCode ignored;
     // A model may have forked, and the child's descriptor would keep the connection up.
@@ -175,6 +192,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void dispatch() {
     phase_ = Phase::Handling;
+    parser_->request().cancellation = cancellation_;
     context_.handler.handle(
         std::move(parser_->request()), [self = weak_from_this(), token = replyToken_,
                                         executor = socket_.get_executor()](Response response) {
@@ -185,6 +203,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void respond(Response response) {
+    if (!isOpen()) return;
     const bool keepAlive = parser_->keepsAlive() && !context_.draining;
     const bool clientIsDone = !parser_->keepsAlive() && begin_ == end_;
     send(std::move(response), keepAlive,
@@ -205,7 +224,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     context_.handler.sent(response.status);
     head_ = response.head(keepAlive);
     body_ = std::exchange(omitsBody_, false) ? std::string() : std::move(response.body);
-    write(head_, body_, next);
+    write(std::string_view(head_).substr(std::exchange(sentEarly_, 0)), body_, next);
   }
 
   void write(std::string_view first, std::string_view second, void (Connection::*next)()) {
@@ -247,6 +266,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// Shared with the Reply, and then with its response on the way here. If only this copy is left,
   /// the reply was lost, as when memory runs out, and the connection must close.
   const std::shared_ptr<char> replyToken_ = std::make_shared<char>();
+  const Cancellation cancellation_;
+  /// How much of the response's head hasClientGone() has sent.
+  std::size_t sentEarly_ = 0;
   bool omitsBody_ = false;
   std::string head_;
   std::string body_;

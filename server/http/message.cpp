@@ -28,7 +28,7 @@ void Response::addHeader(std::string_view name, std::string_view value) {
 std::string Response::head(bool keepAlive) const {
   std::string text;
   text.reserve(192 + headers.size());
-  text.append("HTTP/1.1 ").append(std::to_string(static_cast<int>(status)));
+  text.append(kStart).append(std::to_string(static_cast<int>(status)));
   text.append(" ").append(reasonPhrase(status));
   text.append("\r\nDate: ").append(currentDate());
   text.append("\r\nContent-Type: ").append(contentType);

@@ -1,6 +1,8 @@
 // Requests and responses, in terms that need no HTTP library.
 #pragma once
 
+#include <pyplex/cancellation.h>
+
 #include <cstddef>
 #include <functional>
 #include <optional>
@@ -26,6 +28,8 @@ enum class Status {
   UnsupportedMediaType = 415,
   ExpectationFailed = 417,
   HeadersTooLarge = 431,
+  /// Only in the log and the metrics, since nobody is there to receive it.
+  ClientGone = 499,
   InternalError = 500,
   Unavailable = 503,
   GatewayTimeout = 504,
@@ -44,9 +48,14 @@ struct Request {
   /// The memory that the request counts against the budget until its reply: the body's size, or
   /// that of the decompressed body or of the tensors, whichever is largest.
   BodyBudget::Share share;
+  /// Cancelled if the client goes away before the reply.
+  std::optional<Cancellation> cancellation;
 };
 
 struct Response {
+  /// How every response begins.
+  static constexpr std::string_view kStart = "HTTP/1.1 ";
+
   Status status = Status::Ok;
   std::string body{};
   std::string_view contentType = "application/json";

@@ -199,7 +199,8 @@ Response Api::modelReady(const Route& route) const {
 }
 
 Response Api::metrics() const {
-  Snapshot now{services_.models.readiness(), {}, services_.bodies.used()};
+  Snapshot now{
+      services_.models.readiness(), {}, services_.bodies.used(), services_.models.queueStats()};
   for (const InterpreterPool* pool : services_.pools.all()) {
     const ManagerStats stats = pool->manager().stats();
     now.pools.push_back(

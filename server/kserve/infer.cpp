@@ -1,5 +1,7 @@
 #include "server/kserve/infer.h"
 
+#include <algorithm>
+
 #include "server/http/compression.h"
 #include "server/kserve/response.h"
 #include "server/kserve/status.h"
@@ -38,7 +40,7 @@ class InferRequest : public std::enable_shared_from_this<InferRequest> {
 
   void start(std::size_t maxBodyBytes) {
     guarded([&] {
-      admission_ = model_->pool().admit();
+      admission_ = model_->admit();
       if (request_.contentEncoding.empty() && request_.body.size() <= kMaxBytesParsedInPlace) {
         return inferInPlace(parse());
       }
@@ -69,6 +71,8 @@ class InferRequest : public std::enable_shared_from_this<InferRequest> {
     InferenceRequest parsed = parseInferenceRequest(request_.body, request_.jsonLength);
     request_.body = Buffer();
     format_ = std::move(parsed.format);
+    timeout_ = std::min(timeout_, parsed.timeout.value_or(timeout_));
+    priority_ = parsed.priority;
     reserve(bytesIn(parsed.inputs));
     return std::move(parsed.inputs);
   }
@@ -86,7 +90,10 @@ class InferRequest : public std::enable_shared_from_this<InferRequest> {
   void infer(std::vector<NamedTensor> inputs) {
     model_->infer(
         std::move(inputs), [this](std::size_t bytes) { reserve(bytes); },
-        start_ + fromSeconds(model_->requestTimeout()),
+        {.deadline = start_ + fromSeconds(timeout_),
+         .priority = priority_,
+         .cancellation = request_.cancellation,
+         .times = std::shared_ptr<CallTimes>(shared_from_this(), &times_)},
         [self = shared_from_this()](Outputs outputs, const std::exception_ptr& error) {
           self->guarded([&] {
             if (error) std::rethrow_exception(error);
@@ -115,8 +122,9 @@ class InferRequest : public std::enable_shared_from_this<InferRequest> {
 
   void fail(Failure failure) {
     if (failure.kind == ErrorKind::DeadlineExceeded) {
-      failure.message = "the request took more than " + secondsText(model_->requestTimeout()) +
-                        " (--request-timeout): " + failure.message;
+      const char* limit = timeout_ < model_->requestTimeout() ? "its timeout" : "--request-timeout";
+      failure.message = "the request took more than " + secondsText(timeout_) + " (" + limit +
+                        "): " + failure.message;
     }
     Response response = errorResponse(failure);
     // Under overload, a line for each refusal would only add to the load.
@@ -138,6 +146,7 @@ class InferRequest : public std::enable_shared_from_this<InferRequest> {
          {"error", error},
          {"traceback", traceback}});
     model_->metrics().observeRequest(static_cast<int>(response.status), seconds);
+    if (times_.ran) model_->metrics().observeCall(toSeconds(times_.queued), toSeconds(*times_.ran));
     // Before the reply, so that the client's next request finds room in the queue and the budget.
     admission_.reset();
     request_.share.release();
@@ -150,6 +159,9 @@ class InferRequest : public std::enable_shared_from_this<InferRequest> {
   const Reply reply_;
   base::TaskQueue& workers_;
   InterpreterPool::Admission admission_;
+  double timeout_ = model_->requestTimeout();
+  int priority_ = 0;
+  CallTimes times_;
   ResponseFormat format_;
   std::size_t inputBytes_ = 0;
 };

@@ -1,5 +1,7 @@
 #include "server/kserve/request.h"
 
+#include <algorithm>
+
 #include "server/errors.h"
 #include "server/inference/inputs.h"
 
@@ -27,6 +29,22 @@ ResponseFormat readFormat(const Json::Members& members) {
   return format;
 }
 
+/// These are as in Triton: microseconds, priority 1 goes first, and 0 is as if it were absent.
+void readScheduling(const Json::Members& parameters, InferenceRequest& request) {
+  const auto read = [&](std::string_view key) -> std::uint64_t {
+    const auto value = findMember(parameters, key);
+    if (value && !value->asUnsigned()) value->refuse(key, "a whole number from 0 up");
+    return value ? *value->asUnsigned() : 0;
+  };
+  if (const std::uint64_t timeout = read("timeout")) {
+    request.timeout = static_cast<double>(timeout) / 1e6;
+  }
+  if (const std::uint64_t priority = read("priority")) {
+    constexpr std::uint64_t kLast = std::numeric_limits<int>::max();
+    request.priority = -static_cast<int>(std::min(priority, kLast));
+  }
+}
+
 }  // namespace
 
 InferenceRequest parseInferenceRequest(const Buffer& body, std::optional<std::size_t> jsonLength) {
@@ -39,8 +57,11 @@ InferenceRequest parseInferenceRequest(const Buffer& body, std::optional<std::si
   const Json::Members members = document.root().toMembers("the request");
   std::optional<BinaryData> binary;
   if (jsonLength) binary = {std::span(body.data(), body.size()).subspan(*jsonLength), body.owner()};
-  return {readInputs(requireMember(members, "inputs", "the request"), std::move(binary)),
-          readFormat(members)};
+  InferenceRequest request{
+      readInputs(requireMember(members, "inputs", "the request"), std::move(binary)),
+      readFormat(members)};
+  readScheduling(readParameters(members), request);
+  return request;
 }
 
 }  // namespace pyplex::server

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,6 +28,10 @@ struct ResponseFormat {
 struct InferenceRequest {
   std::vector<NamedTensor> inputs;
   ResponseFormat format;
+  /// In seconds.
+  std::optional<double> timeout{};
+  /// As in CallOptions.
+  int priority = std::numeric_limits<int>::min();
 };
 
 /// `jsonLength` is where the binary data begins, if there is any. Tensors may share the body's

@@ -11,6 +11,7 @@ Status statusOf(ErrorKind kind) noexcept {
     case ErrorKind::NotFound: return Status::NotFound;
     case ErrorKind::Unavailable: return Status::Unavailable;
     case ErrorKind::DeadlineExceeded: return Status::GatewayTimeout;
+    case ErrorKind::Cancelled: return Status::ClientGone;
     case ErrorKind::Internal: break;
     case ErrorKind::Stalled: return Status::RequestTimeout;
     case ErrorKind::BodyTooLarge: return Status::ContentTooLarge;

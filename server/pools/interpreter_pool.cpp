@@ -34,7 +34,7 @@ InterpreterOptions InterpreterPool::managerOptions(const std::string& python) {
 
 void InterpreterPool::logReplacement(std::size_t index, const std::exception_ptr& error) const try {
   if (error) std::rethrow_exception(error);
-  const std::size_t left = options_.maxReplacements - manager_.stats().replacements;
+  const std::size_t left = manager_.stats().replacementsLeft;
   log(LogLevel::Warning, "interpreter_replaced",
       {{"python", python()},
        {"interpreter", static_cast<std::int64_t>(index)},
@@ -43,10 +43,13 @@ void InterpreterPool::logReplacement(std::size_t index, const std::exception_ptr
   log(LogLevel::Error, "replacement_failed", {{"python", python()}, {"error", cause.what()}});
 }
 
-InterpreterPool::Admission InterpreterPool::admit() {
+InterpreterPool::Admission InterpreterPool::admit(std::atomic<std::size_t>& ofModel) {
   const std::size_t ahead = admitted_++;
-  Admission admission(this);
+  const std::size_t ownAhead = ofModel++;
+  Admission admission(this, {&ofModel});
   const std::size_t running = options_.pool.interpreters;
+  // Another model cannot shut this one out by filling the queue.
+  if (ownAhead < running && options_.maxQueue > 0) return admission;
   if (ahead < running || ahead - running < options_.maxQueue) return admission;
   throw RequestError("the queue is full: " + std::to_string(options_.maxQueue) +
                          " requests are waiting (--max-queue). Try again later",
@@ -64,7 +67,7 @@ bool InterpreterPool::isLost() const {
   const ManagerStats stats = manager_.stats();
   const bool expectsReplacement = stats.replacingSince
                                       ? secondsSince(*stats.replacingSince) <= options_.loadTimeout
-                                      : stats.replacements < options_.maxReplacements;
+                                      : stats.replacementsLeft > 0;
   return !expectsReplacement && !canServe();
 }
 

@@ -20,7 +20,11 @@ namespace pyplex::server {
 class InterpreterPool {
  public:
   struct Leave {
-    void operator()(InterpreterPool* pool) const noexcept { --pool->admitted_; }
+    std::atomic<std::size_t>* ofModel;
+    void operator()(InterpreterPool* pool) const noexcept {
+      --pool->admitted_;
+      --*ofModel;
+    }
   };
   /// A request's place in the queue, which it keeps while it runs.
   using Admission = std::unique_ptr<InterpreterPool, Leave>;
@@ -31,8 +35,8 @@ class InterpreterPool {
   const InterpreterManager& manager() const noexcept { return manager_; }
   const std::string& python() const { return manager_.options().python; }
 
-  /// Throws RequestError if the queue is full.
-  Admission admit();
+  /// `ofModel` counts the model's own requests. Throws RequestError if the queue is full.
+  Admission admit(std::atomic<std::size_t>& ofModel);
   std::size_t admitted() const noexcept { return admitted_; }
 
   /// Whether any interpreter is not stuck.

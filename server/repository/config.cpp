@@ -128,6 +128,13 @@ std::string readPickleName(Json value) {
   value.refuse("pickle", "PACKAGE/RESOURCE, such as model/model.pkl");
 }
 
+int readPriority(Json value) {
+  constexpr int kLimit = 1000;
+  const auto priority = value.asInt();
+  if (priority && *priority >= -kLimit && *priority <= kLimit) return static_cast<int>(*priority);
+  value.refuse("priority", "a whole number from -1000 to 1000");
+}
+
 VersionPolicy readVersions(Json value) {
   if (!value.isArray()) {
     if (!(value.asInt() >= 1))
@@ -160,7 +167,7 @@ ModelConfig parseConfig(std::string_view text, std::size_t maxBodyBytes) {
   const Json::Members members =
       settingsOf(document.root(), "the configuration",
                  {"pickle", "method", "eval", "python", "inputs", "outputs", "batching", "warmup",
-                  "request_timeout", "load_timeout", "versions"});
+                  "request_timeout", "load_timeout", "versions", "priority", "max_concurrency"});
   ModelConfig config;
   for (const auto& [key, value] : members) {
     if (key == "pickle") config.pickle = readPickleName(value);
@@ -173,6 +180,8 @@ ModelConfig parseConfig(std::string_view text, std::size_t maxBodyBytes) {
     if (key == "request_timeout") config.requestTimeout = readSeconds(value, key);
     if (key == "load_timeout") config.loadTimeout = readSeconds(value, key);
     if (key == "versions") config.versions = readVersions(value);
+    if (key == "priority") config.queue.priority = readPriority(value);
+    if (key == "max_concurrency") config.queue.maxConcurrency = value.toInt(key, 1);
   }
   if (const auto warmUp = findMember(members, "warmup")) {
     WarmUpReader(config, maxBodyBytes).read(*warmUp);

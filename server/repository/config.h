@@ -1,6 +1,8 @@
 // A model's configuration: the optional JSON file beside it.
 #pragma once
 
+#include <pyplex/replicated_obj.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -41,6 +43,7 @@ struct ModelConfig {
   std::optional<double> requestTimeout;
   std::optional<double> loadTimeout;
   VersionPolicy versions;
+  QueueOptions queue;
 };
 
 /// Empty unless the name is all digits.

@@ -41,6 +41,7 @@ Model::Model(std::string name, VersionFiles files, ModelConfig config, const Ser
                            secondsText(loadTimeout) + " (--load-timeout)",
                        ErrorKind::DeadlineExceeded);
   }
+  callable_.setQueueOptions(config_.queue);
   if (config_.batching) batcher_.emplace(callable_, batcherOptions());
 }
 
@@ -111,7 +112,7 @@ void Model::inferSignature(const std::vector<TensorSpec>& inputs, const Outputs&
 }
 
 void Model::infer(std::vector<NamedTensor> inputs, const Reserve& reserve,
-                  Clock::time_point deadline, Done done) {
+                  const CallOptions& options, Done done) {
   auto receive = [this, done = std::move(done),
                   inputSpecs = hasInferredSignature_ ? std::vector<TensorSpec>() : specsOf(inputs)](
                      const Value& result, std::exception_ptr error) {
@@ -130,8 +131,7 @@ void Model::infer(std::vector<NamedTensor> inputs, const Reserve& reserve,
   };
   Call call = binder_.bind(std::move(inputs), reserve);
   const auto callAsync = [&](const auto& target) {
-    target.callAsync(std::move(call.args), std::move(call.kwargs), {.deadline = deadline},
-                     std::move(receive));
+    target.callAsync(std::move(call.args), std::move(call.kwargs), options, std::move(receive));
   };
   batcher_ ? callAsync(*batcher_) : callAsync(callable_);
 }

@@ -51,8 +51,11 @@ class Model {
 
   /// Returns at once. `done` must keep this model alive. If the inputs do not fit or the call
   /// cannot be queued, it throws and never calls `done`.
-  void infer(std::vector<NamedTensor> inputs, const Reserve& reserve, Clock::time_point deadline,
+  void infer(std::vector<NamedTensor> inputs, const Reserve& reserve, const CallOptions& options,
              Done done);
+  /// Throws RequestError if the queue is full. The place must not outlive the model.
+  InterpreterPool::Admission admit() { return pool_.admit(admitted_); }
+  QueueStats queueStats() const { return callable_.queueStats(); }
 
  private:
   /// Reads the files, and loads the model in one interpreter.
@@ -71,6 +74,7 @@ class Model {
   ReplicatedObj callable_;
   Binder binder_;
   std::optional<Batcher> batcher_;
+  std::atomic<std::size_t> admitted_{0};
 
   /// Guards specs_, and setting hasInferredSignature_.
   mutable std::mutex mutex_;

@@ -119,6 +119,20 @@ std::map<std::string, bool> ModelManager::readiness() const {
   return readiness;
 }
 
+std::map<std::string, QueueStats> ModelManager::queueStats() const {
+  const std::lock_guard lock(mutex_);
+  std::map<std::string, QueueStats> sums;
+  for (const auto& [name, entry] : entries_) {
+    for (const std::shared_ptr<Model>& version : entry.versions) {
+      const QueueStats own = version->queueStats();
+      QueueStats& sum = sums[name];
+      sum = {sum.queued + own.queued, sum.openStreams + own.openStreams, sum.shed + own.shed,
+             sum.cancelled + own.cancelled, sum.reruns + own.reruns};
+    }
+  }
+  return sums;
+}
+
 std::vector<ModelManager::IndexEntry> ModelManager::index() const {
   const std::map<std::string, ModelSource> onDisk = sources();
   std::vector<IndexEntry> index;

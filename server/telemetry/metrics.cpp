@@ -35,6 +35,12 @@ struct Families {
   Family<Histogram>& durations =
       declare(registry, prometheus::BuildHistogram(), "pyplex_inference_duration_seconds",
               "From a request's last byte to its response, for those that succeeded.");
+  Family<Histogram>& waits =
+      declare(registry, prometheus::BuildHistogram(), "pyplex_queue_duration_seconds",
+              "The wait for a batch and an interpreter, for the requests that ran.");
+  Family<Histogram>& runs =
+      declare(registry, prometheus::BuildHistogram(), "pyplex_compute_duration_seconds",
+              "The time in an interpreter, for the requests that ran.");
   Family<Histogram>& batches = declare(registry, prometheus::BuildHistogram(), "pyplex_batch_rows",
                                        "The rows in each dynamic batch.");
   Family<Counter>& loads = declare(registry, prometheus::BuildCounter(), "pyplex_model_loads_total",
@@ -72,12 +78,18 @@ class ModelSeries final : public ModelMetrics {
         requests_(families.requests),
         loads_(families.loads),
         allDurations_(families.durations),
+        allWaits_(families.waits),
+        allRuns_(families.runs),
         batches_(families.batches),
         successes_(requests(kSuccess)),
-        durations_(allDurations_.get(
-            {{"model", name}},
-            Histogram::BucketBoundaries{0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025,
-                                        0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60})) {}
+        durations_(timesIn(allDurations_)),
+        waits_(timesIn(allWaits_)),
+        runs_(timesIn(allRuns_)) {}
+
+  void observeCall(double queuedSeconds, double ranSeconds) override {
+    waits_.Observe(queuedSeconds);
+    runs_.Observe(ranSeconds);
+  }
 
   void observeRequest(int code, double seconds) override {
     if (code != kSuccess) return requests(code).Increment();
@@ -95,6 +107,12 @@ class ModelSeries final : public ModelMetrics {
   }
 
  private:
+  Histogram& timesIn(OwnSeries<Histogram>& family) const {
+    return family.get({{"model", name_}}, Histogram::BucketBoundaries{
+                                              0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01,
+                                              0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60});
+  }
+
   Counter& requests(int code) {
     return requests_.get({{"model", name_}, {"code", std::to_string(code)}});
   }
@@ -103,11 +121,35 @@ class ModelSeries final : public ModelMetrics {
   OwnSeries<Counter> requests_;
   OwnSeries<Counter> loads_;
   OwnSeries<Histogram> allDurations_;
+  OwnSeries<Histogram> allWaits_;
+  OwnSeries<Histogram> allRuns_;
   OwnSeries<Histogram> batches_;
-  // Finding a series by its labels is slow, so the two that every request needs are kept here.
+  // Finding a series by its labels is slow, so those that every request needs are kept here.
   Counter& successes_;
   Histogram& durations_;
+  Histogram& waits_;
+  Histogram& runs_;
 };
+
+void addQueues(prometheus::Registry& registry, const std::map<std::string, QueueStats>& queues) {
+  const auto add = [&](auto builder, const char* name, const char* help, auto figure) {
+    auto& family = declare(registry, builder, name, help);
+    for (const auto& [model, stats] : queues) {
+      family.Add({{"model", model}}).Increment(static_cast<double>(stats.*figure));
+    }
+  };
+  add(prometheus::BuildGauge(), "pyplex_model_queue_depth", "Requests that have not started.",
+      &QueueStats::queued);
+  add(prometheus::BuildGauge(), "pyplex_open_streams", "Streams that are open.",
+      &QueueStats::openStreams);
+  add(prometheus::BuildCounter(), "pyplex_requests_shed_total",
+      "Requests that were refused because they could not have finished in time.",
+      &QueueStats::shed);
+  add(prometheus::BuildCounter(), "pyplex_requests_cancelled_total",
+      "Requests whose client went away.", &QueueStats::cancelled);
+  add(prometheus::BuildCounter(), "pyplex_batch_reruns_total",
+      "Times that part of a batch had to run again.", &QueueStats::reruns);
+}
 
 std::vector<prometheus::MetricFamily> collect(const Snapshot& now) {
   prometheus::Registry registry;
@@ -139,6 +181,7 @@ std::vector<prometheus::MetricFamily> collect(const Snapshot& now) {
       regions.Add({{"python", pool.python}, {"mode", mode}}).Increment(static_cast<double>(count));
     }
   }
+  addQueues(registry, now.queues);
   return registry.Collect();
 }
 

@@ -2,6 +2,8 @@
 // A `code` is the value of the label of that name: a response's HTTP status.
 #pragma once
 
+#include <pyplex/replicated_obj.h>
+
 #include <cstddef>
 #include <map>
 #include <memory>
@@ -15,6 +17,7 @@ class ModelMetrics {
  public:
   virtual ~ModelMetrics() = default;
   virtual void observeRequest(int code, double seconds) = 0;
+  virtual void observeCall(double queuedSeconds, double ranSeconds) = 0;
   virtual void observeBatch(std::size_t rows) = 0;
   virtual void countLoad(bool succeeded) = 0;
 };
@@ -29,6 +32,8 @@ struct Snapshot {
   std::map<std::string, bool> readiness;
   std::vector<Pool> pools;
   std::size_t bodyBytes;
+  /// For each model, over the versions that it has now.
+  std::map<std::string, QueueStats> queues{};
 };
 
 /// Any thread may use it.

@@ -4,13 +4,14 @@ import ast
 import re
 import runpy
 import subprocess
+import sys
 from pathlib import Path
 
 INTERPRETER = Path(__file__).resolve().parents[2] / "interpreter"
 TORCH_COMPAT = INTERPRETER / "python/_pyplex/torch_compat.py"
 
 # Private names that are CPython's.
-PYTHONS = {"_current_frames", "_exit", "_fields", "_handle", "_module_locks", "_replace"}
+PYTHONS = {"_exit", "_fields", "_getframe", "_handle", "_replace"}
 
 
 def test_only_torch_compat_uses_private_names():
@@ -28,6 +29,11 @@ def test_this_torch_has_every_name_in_torch_compat():
     compat = runpy.run_path(str(TORCH_COMPAT))
     for name in compat["_NAMES"]:
         assert compat["__getattr__"](name) is not None
+
+
+def test_an_interrupt_at_any_line_leaves_nothing_behind():
+    script = Path(__file__).with_name("interrupt_sweep.py")
+    subprocess.run([sys.executable, "-B", script], check=True, timeout=120)
 
 
 def test_the_stamp_follows_the_contents_of_each_file(tmp_path):

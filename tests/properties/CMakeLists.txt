@@ -3,7 +3,7 @@
 pyplex_add_test(value_properties SOURCES value_test.cpp LABELS runtime)
 
 # This does not link libpyplex, so that a build under ThreadSanitizer is quick.
-add_executable(pool_properties pool_test.cpp "${PROJECT_SOURCE_DIR}/runtime/scheduler/pool.cpp")
+add_executable(pool_properties pool_test.cpp "${PROJECT_SOURCE_DIR}/runtime/scheduler/pool.cpp" "${PROJECT_SOURCE_DIR}/runtime/scheduler/wait_queue.cpp")
 pyplex_target(pool_properties)
 target_compile_options(pool_properties PRIVATE -O0)
 target_include_directories(pool_properties PRIVATE "${PROJECT_SOURCE_DIR}/runtime/include")

@@ -65,7 +65,7 @@ class Walk {
   }
 
  private:
-  struct Call final : Pool::Waiter {
+  struct Call final : detail::Waiter {
     Call(Walk& owner, Slot* slot, bool counts) : walk(owner), wanted(slot), bounded(counts) {}
     void wake(Slot* slot) noexcept override { walk.woke(*this, slot); }
     Walk& walk;

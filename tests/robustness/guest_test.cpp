@@ -16,6 +16,9 @@
 namespace pyplex::testing {
 namespace {
 
+/// glibc adds this flag to each action that it sets, even to one that it is putting back.
+constexpr int kRestorerFlag = 0x04000000;
+
 /// All that is process-wide or on this thread, as text.
 std::string hostState() {
   std::ostringstream text;
@@ -25,7 +28,7 @@ std::string hostState() {
     struct sigaction action {};
     if (sigaction(number, nullptr, &action) != 0) continue;
     text << "signal " << number << ' ' << reinterpret_cast<void*>(action.sa_handler) << ' '
-         << action.sa_flags << ' ' << sigismember(&mask, number) << '\n';
+         << (action.sa_flags & ~kRestorerFlag) << ' ' << sigismember(&mask, number) << '\n';
   }
   stack_t stack{};
   sigaltstack(nullptr, &stack);

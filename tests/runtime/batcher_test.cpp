@@ -100,15 +100,15 @@ TEST_F(Batching, ACallThatRaisesOrNeverEndsFailsNoOther) {
 TEST_F(Batching, ABatchGrowsWhileTheInterpretersAreBusyAndDeadlinesStillPass) {
   const Batcher batcher = started({.maxWait = 0s});
   std::optional session(manager_.acquire());
-  auto running = batcher.callAsync(numbers({1}));
+  auto first = batcher.callAsync(numbers({1}));
   auto second = batcher.callAsync(numbers({2}));
   auto late = batcher.callAsync(numbers({3}), {}, CallOptions::withTimeout(10ms));
   auto last = batcher.callAsync(numbers({4}));
   EXPECT_THROW(late.get(), DeadlineExceeded);
   session.reset();
-  EXPECT_EQ(running.get(), doubled({2}, 1));
-  EXPECT_EQ(second.get(), doubled({4}, 2));
-  EXPECT_EQ(last.get(), doubled({8}, 2));
+  EXPECT_EQ(first.get(), doubled({2}, 3));
+  EXPECT_EQ(second.get(), doubled({4}, 3));
+  EXPECT_EQ(last.get(), doubled({8}, 3));
 }
 
 TEST_F(Batching, TheQueueIsBounded) {

@@ -12,7 +12,7 @@ namespace {
 using detail::Pool;
 using detail::Slot;
 
-struct Recorder final : Pool::Waiter {
+struct Recorder final : detail::Waiter {
   void wake(Slot* slot) noexcept override { outcome = slot; }
   std::optional<Slot*> outcome;
 };

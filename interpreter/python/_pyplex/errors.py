@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-from types import FrameType, TracebackType
+from types import TracebackType
 
 
 class ConversionError(TypeError):
@@ -15,19 +14,7 @@ class PackageError(Exception):
 
 
 class DeadlineExceeded(BaseException):
-    """Raised in a call whose deadline has passed. `except Exception` does not catch it."""
-
-
-def is_importing(thread: int) -> bool:
-    if "t" in sys.abiflags:
-        # Without a GIL, another thread's frames cannot be walked safely.
-        locks = list(sys.modules["_frozen_importlib"]._module_locks.values())
-        return any(getattr(lock(), "owner", None) == thread for lock in locks)
-    frame: FrameType | None = sys._current_frames().get(thread)
-    # Python's importer and torch.package's both go through a function of this name.
-    while frame is not None and frame.f_code.co_name != "_find_and_load":
-        frame = frame.f_back
-    return frame is not None
+    """Raised in a call that is late or cancelled. `except Exception` does not catch it."""
 
 
 # The values of PyplexStatus in bridge_abi.h.

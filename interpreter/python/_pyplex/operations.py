@@ -13,7 +13,7 @@ import threading  # noqa: F401
 
 import _pyplex_native
 
-from _pyplex import errors  # noqa: F401  (an interruption cannot wait for an import)
+from _pyplex import errors, interrupts  # noqa: F401  (an interruption cannot wait for an import)
 from _pyplex.modules import register_function, register_source  # noqa: F401
 from _pyplex.process import protect_host  # noqa: F401
 from _pyplex.torch_watcher import TorchFinder

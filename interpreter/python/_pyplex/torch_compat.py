@@ -35,6 +35,13 @@ _NAMES = {
     # All, unless PYTORCH_JIT=0.
     "construct_script": "torch.jit._script:RecursiveScriptModule._construct",
     "ScriptModule": "torch.jit._script:ScriptModule",
+    # From 2.0.
+    "count_function_modes": "torch._C:_len_torch_function_stack",
+    "function_mode_at": "torch._C:_get_function_stack_at",
+    "pop_function_mode": "torch._C:_pop_torch_function_stack",
+    "push_function_mode": "torch._C:_push_on_torch_function_stack",
+    "dispatch_modes": "torch.utils._python_dispatch:_get_current_dispatch_mode_stack",
+    "InferenceMode": "torch._C:_InferenceMode",
     # From 2.8.
     "PT2_VERSION": "torch.export.pt2_archive._package:ARCHIVE_VERSION_VALUE",
     "load_exported_programs": "torch.export.pt2_archive._package:_load_exported_programs",
@@ -43,6 +50,10 @@ _NAMES = {
 # All: c10::GradMode's functions in libc10.so.
 GET_GRAD_MODE_SYMBOL = "_ZN3c108GradMode10is_enabledEv"
 SET_GRAD_MODE_SYMBOL = "_ZN3c108GradMode11set_enabledEb"
+# All: the thread-local variable in libc10.so with the dispatcher's keys. Zeros are the defaults.
+DISPATCH_KEYS_SYMBOL = "_ZN3c104impl26raw_local_dispatch_key_setE"
+# From 2.0: the number of this thread's function modes, in libtorch_cpu.so.
+COUNT_FUNCTION_MODES_SYMBOL = "_ZN2at4impl22PythonTorchFunctionTLS9stack_lenEv"
 # All: the function that a package's pickle names for each TorchScript module in it.
 SCRIPT_UNPICKLER = b"unpackage_script_module"
 # All: where a ScriptModule has its C++ module, a GraphModule its graph, and a storage its address.
@@ -113,6 +124,32 @@ def is_operator(value: object) -> bool:
 def forward_ad_level() -> tuple[dict[str, Any], str]:
     """All: the namespace and the name of a variable that is -1 outside forward-mode autograd."""
     return vars(sys.modules["torch.autograd.forward_ad"]), "_current_level"
+
+
+def default_device_context() -> Any:
+    """From 2.0: the function mode that torch.set_default_device made on this thread, or None."""
+    import torch
+
+    context = getattr(torch, "_GLOBAL_DEVICE_CONTEXT", None)
+    return getattr(context, "device_context", context if hasattr(context, "device") else None)
+
+
+def autocast_dtype(device: str) -> Any:
+    """Before 2.4 there is one function for each kind of device, which later versions deprecate."""
+    import torch
+
+    if hasattr(torch, "get_autocast_dtype"):
+        return torch.get_autocast_dtype(device)
+    return torch.get_autocast_cpu_dtype() if device == "cpu" else torch.get_autocast_gpu_dtype()
+
+
+def set_autocast_dtype(device: str, dtype: Any) -> None:
+    import torch
+
+    if hasattr(torch, "set_autocast_dtype"):
+        torch.set_autocast_dtype(device, dtype)
+    else:
+        (torch.set_autocast_cpu_dtype if device == "cpu" else torch.set_autocast_gpu_dtype)(dtype)
 
 
 def fx_sources() -> dict[str, str]:

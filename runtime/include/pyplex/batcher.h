@@ -23,7 +23,7 @@ struct BatcherOptions {
   /// A batch leaves when it has this many rows. A call with as many runs alone.
   std::size_t maxRows = 8;
   /// Or it leaves when a call has waited this long, or for a quarter of the time to its deadline.
-  /// While earlier batches fill all the interpreters, it goes on growing.
+  /// Until an interpreter is free for it, it goes on growing.
   Clock::duration maxWait = std::chrono::milliseconds(2);
 
   /// Replaces each of the model's results, before it is checked and split. Use it to leave out a
@@ -45,8 +45,8 @@ struct BatcherOptions {
 ///
 /// Nothing is split until two results with different numbers of rows have both had a row for each
 /// row of their input. If a batch's result then does not, batching ends for good. When a batch
-/// fails, cannot be split, or takes over half of the time to its latest deadline, each of its calls
-/// runs again alone. So one bad call fails no other, and the model may see a call twice.
+/// fails or seems to hang, each half of it runs again. So one bad call fails no other, and the
+/// model may see a call several times.
 ///
 /// Any thread may use it, and copies share one queue. It keeps the model and the options alive, and
 /// so does each call, so it may be dropped at any time. When the manager shuts down, the calls that
@@ -62,7 +62,7 @@ class Batcher {
                    const CallOptions& options = {}) const;
 
   /// As ReplicatedObj::callAsync. It also throws QueueFull if InterpreterOptions::maxQueuedCalls
-  /// calls are already waiting for their batches to leave.
+  /// calls are already waiting for their batches to start.
   std::future<Value> callAsync(Args args, Kwargs kwargs = {},
                                const CallOptions& options = {}) const;
   void callAsync(Args args, Kwargs kwargs, const CallOptions& options, ResultCallback done) const;

@@ -77,7 +77,27 @@ class DeadlineExceeded : public Error {
   using Error::Error;
 };
 
-/// InterpreterOptions::maxQueuedCalls asynchronous calls are already waiting.
+/// A call was refused before its deadline, because it could not have finished by then. It never
+/// ran.
+class Overloaded : public DeadlineExceeded {
+ public:
+  using DeadlineExceeded::DeadlineExceeded;
+};
+
+/// The call's Cancellation was cancelled.
+class Cancelled : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Native code crashed in the interpreter that had the call. See CrashPolicy.
+class InterpreterCrashed : public Error {
+ public:
+  using Error::Error;
+};
+
+/// InterpreterOptions::maxQueuedCalls asynchronous calls are already waiting, or maxOpenStreams
+/// streams are open.
 class QueueFull : public Error {
  public:
   using Error::Error;

@@ -45,6 +45,10 @@ struct ManagerStats {
   // Calls, since the start, of the modules that `pyplex optimize` compiled:
   std::uint64_t compiledCalls = 0;   ///< those that ran compiled code
   std::uint64_t eagerFallbacks = 0;  ///< those that it did not cover, which ran at the old speed
+
+  std::size_t openStreams = 0;       ///< right now
+  std::size_t replacementsLeft = 0;  ///< of ReplacementPolicy::limit, right now
+  std::uint64_t crashes = 0;         ///< those that were contained, since the start
 };
 
 /// Owns interpreters, each a private copy of Python and torch with its own GIL.

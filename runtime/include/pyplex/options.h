@@ -1,11 +1,14 @@
 // The settings of a manager, and of one call.
 #pragma once
 
+#include <pyplex/cancellation.h>
+
 #include <chrono>
 #include <cstddef>
 #include <exception>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -35,14 +38,27 @@ std::string resolvePython(const std::string& python = {});
 
 /// Makes a manager call replace() by itself for each interpreter that is stuck, one at a time.
 struct ReplacementPolicy {
-  /// How many attempts it may make in its life. There is a limit because a stuck interpreter keeps
-  /// its memory, and perhaps a core, until its call returns.
+  /// How many replaced interpreters may be waiting to end, since each keeps its memory, and perhaps
+  /// a core, until its call returns. Attempts that have failed in a row count too.
   std::size_t limit = 0;
   /// How long an interpreter must have been stuck. A failed attempt is repeated after as long.
   std::chrono::milliseconds after{0};
   /// Runs after each attempt, on one of pyplex's threads. `error` is null if it succeeded. Without
   /// it, the outcome goes to the logger.
   std::function<void(std::size_t index, std::exception_ptr error)> onAttempt{};
+};
+
+/// What a manager does when native code crashes in one of its interpreters.
+struct CrashPolicy {
+  /// Fails that interpreter's calls with InterpreterCrashed, and goes on without it, where the
+  /// process would otherwise end. This is no sandbox: see docs/reference/crashes.md.
+  bool contain = false;
+  /// How many attempts it may make, in its life, to start an interpreter in a crashed one's place.
+  /// ReplacementPolicy::onAttempt is told of each.
+  std::size_t maxReplacements = 0;
+  /// Runs on one of pyplex's threads for each crash, and again if no replacement could start after
+  /// all. Without it, an error goes to the logger.
+  std::function<void(std::size_t index, const std::string& cause, bool willBeReplaced)> onCrash{};
 };
 
 struct InterpreterOptions {
@@ -79,7 +95,7 @@ struct InterpreterOptions {
   /// Pins interpreter i, and the threads that it starts, to cpuSets[i % cpuSets.size()].
   std::vector<std::vector<int>> cpuSets{};
   /// Runs all Python code on each interpreter's own main thread, never on the caller's. That is
-  /// always so with more than one compute thread, or with cpuSets.
+  /// always so with more than one compute thread, with cpuSets, and where crashes are contained.
   bool runOnMainThread = false;
   /// Lets the handlers that Python code sets with `signal.signal` replace the host's, for a host
   /// that only runs Python programs. A signal reaches every interpreter that has a handler for it.
@@ -104,6 +120,18 @@ struct InterpreterOptions {
 
   /// By default, no interpreter is replaced.
   ReplacementPolicy replacement{};
+  /// By default, a crash ends the process.
+  CrashPolicy crashes{};
+  /// How many streams may be open before another throws QueueFull. Each has a thread.
+  std::size_t maxOpenStreams = 1024;
+};
+
+/// Where a call's time went.
+struct CallTimes {
+  /// Waiting for its batch and for an interpreter.
+  Clock::duration queued{};
+  /// In the interpreter. Empty if it never ran.
+  std::optional<Clock::duration> ran{};
 };
 
 struct CallOptions {
@@ -111,6 +139,11 @@ struct CallOptions {
   std::optional<Clock::time_point> deadline{};
   /// Runs the call with gradients on, for a model that uses autograd inside.
   bool recordGradients = false;
+  /// Among one model's waiting calls, those with a higher priority go first.
+  int priority = 0;
+  std::optional<Cancellation> cancellation{};
+  /// Filled in before the call's outcome arrives. A stream leaves it alone.
+  std::shared_ptr<CallTimes> times{};
 
   /// Options whose deadline is `timeout` from now.
   static CallOptions withTimeout(Clock::duration timeout);

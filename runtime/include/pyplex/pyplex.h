@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pyplex/batcher.h>
+#include <pyplex/cancellation.h>
 #include <pyplex/diagnostics.h>
 #include <pyplex/errors.h>
 #include <pyplex/manager.h>

@@ -6,6 +6,7 @@
 #include <pyplex/value.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <future>
@@ -18,7 +19,7 @@
 
 namespace pyplex::detail {
 class ReplicaSet;
-struct StreamState;
+class StreamState;
 }  // namespace pyplex::detail
 
 #pragma GCC visibility push(default)
@@ -31,6 +32,29 @@ using ReplicaSetUp = std::function<void(InterpreterSession& session, Obj& replic
 /// Receives the outcome of an asynchronous call, exactly once: a result, or else an error. It
 /// runs on one of pyplex's threads, so it should be quick and must not wait for a future.
 using ResultCallback = std::function<void(Value result, std::exception_ptr error)>;
+
+/// The same for a stream's next item, which is empty at the end and with an error.
+using ItemCallback = std::function<void(std::optional<Value> item, std::exception_ptr error)>;
+
+/// How a model shares the interpreters with the manager's others.
+struct QueueOptions {
+  /// A model with a higher priority always goes first. Equal ones get equal time.
+  int priority = 0;
+  /// The most of its calls that run at once. 0 means no limit.
+  std::size_t maxConcurrency = 0;
+};
+
+/// One model's calls, through all its methods and Batchers.
+struct QueueStats {
+  // Right now:
+  std::size_t queued = 0;  ///< calls that have not started
+  std::size_t openStreams = 0;
+
+  // Since it was loaded:
+  std::uint64_t shed = 0;       ///< calls that ended with Overloaded
+  std::uint64_t cancelled = 0;  ///< calls that ended with Cancelled
+  std::uint64_t reruns = 0;     ///< times that part of a batch had to run again
+};
 
 /// The arguments of one call that warms a replica.
 struct WarmUpSample {
@@ -110,14 +134,17 @@ class ResultStream {
 
   /// Runs the generator up to its next item. Empty at the end, and after it has thrown.
   std::optional<Value> next();
+  /// The same, without waiting. Ask for no further item until `done` has been called, which happens
+  /// at once, on this thread, if the stream is over. Every error goes to it.
+  void nextAsync(ItemCallback done);
 
   Iterator begin() { return Iterator(*this); }
   static Iterator end() { return {}; }
 
  private:
   friend class ReplicatedObj;
-  explicit ResultStream(std::unique_ptr<detail::StreamState> state) noexcept;
-  std::unique_ptr<detail::StreamState> state_;
+  explicit ResultStream(std::shared_ptr<detail::StreamState> state) noexcept;
+  std::shared_ptr<detail::StreamState> state_;
 };
 
 /// Any thread may use it, and copies share the replicas. Each interpreter loads its replica when
@@ -147,6 +174,13 @@ class ReplicatedObj {
   /// Calls a replica and iterates over what it returns. The deadline covers the whole stream.
   ResultStream stream(const Args& args = {}, const Kwargs& kwargs = {},
                       const CallOptions& options = {}) const;
+  /// The same, without waiting: the replica is called when the first item is asked for.
+  ResultStream streamAsync(Args args = {}, Kwargs kwargs = {},
+                           const CallOptions& options = {}) const;
+
+  /// It applies to all copies and methods, but not to a thread that already holds a session.
+  void setQueueOptions(const QueueOptions& options) const;
+  QueueStats queueStats() const;
 
   /// Loads the replica in every interpreter, in parallel, taking its turn in each one's queue.
   /// Interpreters added later do so too, before they serve. It passes over one that is stuck.

@@ -1,0 +1,48 @@
+#include "runtime/scheduler/cancellation.h"
+
+#include <pyplex/cancellation.h>
+
+#include <utility>
+
+#include "runtime/scheduler/scheduled_call.h"
+
+namespace pyplex::detail {
+
+CallList::Position CallList::add(std::weak_ptr<ScheduledCall> call) {
+  const std::lock_guard lock(mutex_);
+  return calls_.insert(calls_.begin(), std::move(call));
+}
+
+void CallList::remove(Position position) noexcept {
+  const std::lock_guard lock(mutex_);
+  calls_.erase(position);
+}
+
+std::shared_ptr<ScheduledCall> CallList::take() noexcept {
+  const std::lock_guard lock(mutex_);
+  for (std::size_t left = calls_.size(); left > 0; --left) {
+    // The entries that have been taken go to the back.
+    calls_.splice(calls_.end(), calls_, calls_.begin());
+    if (auto call = std::exchange(calls_.back(), {}).lock()) return call;
+  }
+  return nullptr;
+}
+
+}  // namespace pyplex::detail
+
+namespace pyplex {
+
+Cancellation::Cancellation() : state_(std::make_shared<detail::CancellationState>()) {}
+
+void Cancellation::cancel() const noexcept {
+  // A callback may drop this object.
+  const std::shared_ptr<detail::CancellationState> state = state_;
+  state->isCancelled.store(true);
+  while (const auto call = state->calls.take()) {
+    call->expire(detail::ScheduledCall::Reason::Cancelled);
+  }
+}
+
+bool Cancellation::isCancelled() const noexcept { return state_->isCancelled.load(); }
+
+}  // namespace pyplex
