@@ -28,9 +28,9 @@ foreach(python IN LISTS pyplex_pythons)
   message(STATUS "pyplex: building the bridge ${abi} for ${python}")
 
   # It links neither Python nor torch: its namespace supplies Python's symbols.
-  add_library(${bridge} MODULE call.cpp interrupt.cpp lifecycle.cpp marshal.cpp native_module.cpp
-                               python_stack.c region.cpp snapshot.cpp thread_modes.cpp
-                               torch_interop.cpp)
+  add_library(${bridge} MODULE call.cpp interrupt.cpp lifecycle.cpp marshal.cpp model_settings.cpp
+                               native_module.cpp python_stack.c region.cpp snapshot.cpp
+                               thread_modes.cpp torch_interop.cpp)
   pyplex_target(${bridge})
   target_include_directories(${bridge} SYSTEM PRIVATE ${include_dirs}
                                                       "${PYPLEX_PYBIND11_INCLUDE_DIR}")

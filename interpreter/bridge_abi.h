@@ -115,8 +115,8 @@ struct PyplexCall {
   bool wantObject;
   /// Null if the call cannot be interrupted.
   PyplexInterruptTarget* interruptTarget;
-  /// The model that the call runs for, or null.
-  void* model;
+  /// A number for the model whose torch settings the call runs with. 0 leaves them as they are.
+  std::uint64_t model;
 };
 
 enum class PyplexGarbageKind : std::uint32_t {

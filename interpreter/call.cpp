@@ -8,6 +8,7 @@
 
 #include "interpreter/interrupt.h"
 #include "interpreter/marshal.h"
+#include "interpreter/model_settings.h"
 #include "interpreter/thread_modes.h"
 #include "interpreter/torch_interop.h"
 
@@ -63,6 +64,7 @@ py::object invoke(const PyplexCall& request) {
   const py::object callable = findCallable(request);
 
   // Only now may the call be interrupted: reading the arguments may import torch.
+  const ModelSettings settings(request.model);
   const GradientMode gradients(request.gradients);
   const ThreadModes modes(request.gradients != PyplexGradients::Unchanged);
   const Interruptible interruptible(request.interruptTarget);

@@ -24,6 +24,9 @@ add_library(
   pyplex_loader SHARED
   $<TARGET_OBJECTS:pyplex_loader_parsers>
   arch/${arch}.S
+  crashes/containment.cpp
+  crashes/origin.cpp
+  crashes/shared_locks.cpp
   heap/heap.cpp
   heap/page_pool.cpp
   heap/segment.cpp
@@ -58,6 +61,7 @@ add_library(
   link/unwinder.cpp
   namespace.cpp
   support/thunk.cpp
+  teardown/after_crash.cpp
   teardown/mappings.cpp
   teardown/retention.cpp
   teardown/teardown.cpp

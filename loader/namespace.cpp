@@ -1,5 +1,6 @@
 // The public API, over the layers in the folders beside this file. From the lowest, those are arch,
 // support, elf, heap, tls, link, libc and teardown. Each includes only the ones before it.
+// crashes/ lies above this file.
 #include "loader/namespace.h"
 
 #include <dlfcn.h>

@@ -42,7 +42,9 @@ add_library(
   kserve/documents.cpp
   kserve/infer.cpp
   pools/interpreter_pool.cpp
+  pools/interpreter_pools.cpp
   repository/files.cpp
+  repository/isolation.cpp
   repository/load_schedule.cpp
   repository/model.cpp
   repository/model_manager.cpp

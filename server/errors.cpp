@@ -21,6 +21,7 @@ Failure describeFailure(const std::exception& error) {
     return {ErrorKind::Internal, python->summary().substr(0, maxBytes), python->traceback()};
   }
   if (as<Overloaded>(error)) return {ErrorKind::Unavailable, error.what()};
+  if (as<InterpreterCrashed>(error)) return {ErrorKind::Internal, error.what(), {}, true};
   if (as<Cancelled>(error)) return {ErrorKind::Cancelled, error.what()};
   if (as<DeadlineExceeded>(error)) return {ErrorKind::DeadlineExceeded, error.what()};
   if (as<ShutdownError>(error)) return {ErrorKind::Unavailable, error.what()};

@@ -42,6 +42,7 @@ struct Failure {
   ErrorKind kind;
   std::string message;
   std::string traceback{};
+  bool isCrash = false;
 };
 
 Failure describeFailure(const std::exception& error);

@@ -10,6 +10,9 @@
 
 namespace pyplex::server {
 
+/// What happens when native code crashes in an interpreter.
+enum class OnCrash : std::uint8_t { Exit, Drain, Replace };
+
 /// Times are in seconds.
 struct ServerOptions {
   /// The path of each model, by its name.
@@ -28,6 +31,8 @@ struct ServerOptions {
   double loadTimeout = 600;
   double replaceAfter = 10;
   std::size_t maxReplacements = 8;
+  OnCrash onCrash = OnCrash::Exit;
+  std::size_t maxCrashes = 16;
 
   std::string host = "127.0.0.1";
   std::uint16_t port = 8000;

@@ -20,7 +20,7 @@ using Event = Signals::Event;
 
 constexpr std::chrono::milliseconds kTick{100};
 constexpr std::chrono::milliseconds kDrainTick{10};
-/// How long the exit waits for work that may never end: a load, or a stuck interpreter's call.
+/// How long the exit waits for a load, which may never end.
 constexpr std::chrono::seconds kBriefWait{1};
 constexpr rlim_t kMaxConnections = 16384;
 
@@ -60,12 +60,15 @@ class Server {
     });
     while (!failedToStart_) {
       const Event event = signals_.wait(kTick);
-      if (event == Event::Stop) {
+      if (event == Event::Stop || pools_.hasLostInterpreter()) {
         drain();
-        return exitStatus_ = EXIT_SUCCESS;
+        return exitStatus_ = pools_.hasLostInterpreter() ? EXIT_FAILURE : EXIT_SUCCESS;
       }
       if (event == Event::Reload) models_.refresh();
-      loggingExceptions([this] { models_.tick(); })();
+      loggingExceptions([this] {
+        models_.tick();
+        pools_.tick();
+      })();
     }
     return exitStatus_;
   }
@@ -126,11 +129,7 @@ class Server {
     if (!models_.stopLoading(base::fromNow(kBriefWait))) return false;
     bool hasEnded = workers_.finish(base::fromNow(options_.pool.shutdownTimeout));
     hasEnded &= models_.stopDisposing(base::fromNow(options_.pool.shutdownTimeout));
-    for (const InterpreterPool* pool : pools_.all()) {
-      const bool isStuck = pool->manager().stats().stuck > 0;
-      hasEnded &= pool->manager().shutdown(
-          base::fromNow(isStuck ? kBriefWait : options_.pool.shutdownTimeout));
-    }
+    hasEnded &= pools_.shutDown();
     return hasEnded;
   }
 

@@ -120,6 +120,12 @@ constinit const ArchTraits kArch = {
     .programCounter = [](const ucontext_t& context) -> std::uintptr_t {
       return context.uc_mcontext.pc;
     },
+    .stackPointer = [](const ucontext_t& context) -> std::uintptr_t {
+      return context.uc_mcontext.sp;
+    },
+    .returnAddress = [](const ucontext_t& context) -> std::uintptr_t {
+      return context.uc_mcontext.regs[30];
+    },
     .holdsTrampoline = holdsTrampoline,
     .tunedFolders = [] { return std::span<const char* const>(); },
 };

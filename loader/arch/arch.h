@@ -65,6 +65,9 @@ struct ArchTraits {
   std::size_t directThunkOffset;
   /// Where a thread was when a signal interrupted it.
   std::uintptr_t (*programCounter)(const ucontext_t& context);
+  std::uintptr_t (*stackPointer)(const ucontext_t& context);
+  /// Only for a thread that was about to run a function's first instruction.
+  std::uintptr_t (*returnAddress)(const ucontext_t& context);
   /// Whether a library's code or constants hold a trampoline: the few instructions that GCC copies
   /// to the stack, and runs there, when a nested function's address is taken.
   bool (*holdsTrampoline)(std::string_view bytes);

@@ -141,6 +141,12 @@ constinit const ArchTraits kArch = {
     .programCounter = [](const ucontext_t& context) -> std::uintptr_t {
       return context.uc_mcontext.gregs[REG_RIP];
     },
+    .stackPointer = [](const ucontext_t& context) -> std::uintptr_t {
+      return context.uc_mcontext.gregs[REG_RSP];
+    },
+    .returnAddress = [](const ucontext_t& context) -> std::uintptr_t {
+      return *reinterpret_cast<const std::uintptr_t*>(context.uc_mcontext.gregs[REG_RSP]);
+    },
     .holdsTrampoline = holdsTrampoline,
     .tunedFolders = tunedFolders,
 };

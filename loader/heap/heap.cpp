@@ -245,8 +245,27 @@ void Heap::release() noexcept {
     }
   }
   while (caches > 0) delete idleCaches_[--caches];
+  leaveOutOfForks();
+}
+
+void Heap::leaveOutOfForks() noexcept {
   const std::lock_guard lock(AllHeaps::mutex);
   AllHeaps::list.remove(*this);
+}
+
+void Heap::wipe() noexcept {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || std::exchange(released_, true)) return;
+  for (Segment* segment : {pages_.firstSegment(), dedicated_.first}) {
+    // The crash may have overwritten a header.
+    while (segment && Segment::find(segment) == segment && segment->heap == this) {
+      const auto start = reinterpret_cast<std::uintptr_t>(segment);
+      Segment* following = segment->next;
+      detail::wipe({start, start + segment->size});
+      // It may have held generated code, and a thread that returns there is traced by this.
+      std::exchange(segment, following)->heap = this;
+    }
+  }
 }
 
 }  // namespace pyplex::loader::detail

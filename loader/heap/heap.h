@@ -57,6 +57,11 @@ class Heap {
   /// Unmaps every block, in use or not. Only returnCache and trim may be called afterwards.
   void release() noexcept;
 
+  // For a namespace that has crashed, where a thread may have stopped with the heap's lock.
+  void leaveOutOfForks() noexcept;
+  /// Like release, but the addresses stay mapped. It does nothing if the lock is held.
+  void wipe() noexcept;
+
   static constexpr std::size_t kMaxAlignment = kSegmentSize / 2;
 
  private:

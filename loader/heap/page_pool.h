@@ -24,6 +24,7 @@ class PagePool {
   void purge(std::size_t pagesToKeep) noexcept;
   /// Unmaps everything, in use or not.
   void clear() noexcept;
+  Segment* firstSegment() const noexcept { return segments_.first; }
 
  private:
   static constexpr unsigned kBins = classOf(16 * kSegmentPages) + 1;

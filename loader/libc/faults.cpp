@@ -99,7 +99,16 @@ void onFault(int /*number*/, siginfo_t* info, void* untyped) {
   const int savedErrno = errno;
   auto* context = static_cast<ucontext_t*>(untyped);
   const bool wasSent = info->si_code <= 0;
-  if (wasSent || context->uc_link || !offerToNamespace(info, context)) passToHost(info, context);
+  if (wasSent || context->uc_link || !offerToNamespace(info, context)) {
+    if (const auto hook = beforeHostsHandler.load(); hook && !context->uc_link) {
+      // A namespace's handler that has handed the fault back has unblocked some.
+      sigset_t all;
+      sigfillset(&all);
+      pthread_sigmask(SIG_SETMASK, &all, nullptr);
+      hook(*info, *context);
+    }
+    passToHost(info, context);
+  }
   errno = savedErrno;
 }
 

@@ -6,6 +6,9 @@
 // the namespace's handler raises again: on the same thread, with the context of the fault.
 #pragma once
 
+#include <ucontext.h>
+
+#include <atomic>
 #include <csignal>
 
 namespace pyplex::loader::detail {
@@ -16,6 +19,9 @@ bool isFault(int number) noexcept;
 
 /// From now on, the namespace's handlers get its faults. It must never be destroyed.
 void routeFaultsTo(ProcessState& process) noexcept;
+
+/// If it is set, it gets each signal that is on its way to the host's handler, and need not return.
+inline std::atomic<void (*)(const siginfo_t&, const ucontext_t&) noexcept> beforeHostsHandler{};
 
 // These two need a SignalLock.
 /// Namespaces have gained (1), lost (-1) or changed (0) a handler for this fault.

@@ -5,7 +5,7 @@
 namespace pyplex::loader::detail {
 
 void OverrideTable::add(std::initializer_list<const char*> names, const Override& entry) {
-  for (const char* name : names) byName_.emplace(name, entry);
+  for (const char* name : names) byName_.insert_or_assign(name, entry);
 }
 
 std::uintptr_t OverrideTable::bind(LoadedObject& user, const HostLibrary& library,

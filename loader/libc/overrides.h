@@ -30,7 +30,7 @@ struct Override {
 /// One namespace's overrides. Its load lock guards them.
 class OverrideTable {
  public:
-  /// The names are string literals.
+  /// The names are string literals. An entry replaces an earlier one with the same name.
   void add(std::initializer_list<const char*> names, const Override& entry);
   /// The address that `user` gets for one of glibc's symbols.
   std::uintptr_t bind(LoadedObject& user, const HostLibrary& library, const Elf64_Sym& symbol);

@@ -77,6 +77,8 @@ int signalProcess(SignalTable& signals, pid_t process, int number) {
     const SignalRelay* relay = signals.relayOf(number);
     if ((relay && relay->send(number)) || handledHere(signals, number)) return 0;
     if (isKeptFromHost(signals, number)) return resultOf(EPERM);
+    // On this thread, so that the crash is traced to the code that asked for it.
+    if (!isHarmless(number) && signals.signalsAreVirtual()) return raise(number);
   }
   const bool toOwnGroup = process == 0 || (process < -1 && process == -getpgrp());
   if (toOwnGroup && !isHarmless(number) && signals.signalsAreVirtual()) return resultOf(EPERM);
@@ -91,7 +93,9 @@ int signalGroup(SignalTable& signals, pid_t group, int number) {
 int signalThread(SignalTable& signals, pthread_t thread, int number) {
   const bool kept = isKeptFromHost(signals, number);
   if ((kept || thread == pthread_self()) && handledHere(signals, number)) return 0;
-  return kept ? EPERM : pthread_kill(thread, number);
+  if (kept) return EPERM;
+  if (thread != pthread_self()) return pthread_kill(thread, number);
+  return raise(number) == 0 ? 0 : errno;
 }
 
 }  // namespace

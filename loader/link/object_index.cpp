@@ -44,6 +44,14 @@ LoadedObject* ObjectIndex::findByAddress(const void* pointer) const noexcept {
   return result;
 }
 
+void ObjectIndex::forEach(const std::function<void(const LoadedObject&)>& visit) const noexcept {
+  ++lookups_;
+  if (const ObjectList* sorted = published_.load()) {
+    for (const LoadedObject* object : *sorted) visit(*object);
+  }
+  --lookups_;
+}
+
 void ObjectIndex::addStandIn(std::uintptr_t address, std::uintptr_t original) {
   const std::lock_guard lock(tableMutex_);
   standIns_[address] = original;

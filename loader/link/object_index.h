@@ -3,6 +3,8 @@
 
 #include <dlfcn.h>
 
+#include <functional>
+
 #include "loader/link/debugger.h"
 #include "loader/link/loaded_object.h"
 #include "loader/support/locks.h"
@@ -19,6 +21,9 @@ class ObjectIndex {
 
   /// It takes no lock, so a signal handler may call it.
   LoadedObject* findByAddress(const void* address) const noexcept;
+
+  /// It takes no lock either, and keeps the objects from being freed meanwhile.
+  void forEach(const std::function<void(const LoadedObject&)>& visit) const noexcept;
 
   /// Makes `describe` answer for an override as for the symbol of glibc's that it replaces.
   void addStandIn(std::uintptr_t address, std::uintptr_t original);

@@ -5,6 +5,8 @@
 
 #include <cerrno>
 
+#include <tuple>
+
 #include "loader/support/errors.h"
 
 namespace pyplex::loader::detail {
@@ -17,6 +19,11 @@ void unmapPages(std::uintptr_t start, std::size_t size) {
 }  // namespace
 
 std::size_t systemPageSize() { return static_cast<std::size_t>(getpagesize()); }
+
+void wipe(AddressRange pages) noexcept {
+  std::ignore = mmap(reinterpret_cast<void*>(pages.start), pages.size(), PROT_READ | PROT_WRITE,
+                     MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
 
 struct stat regularFileStatus(const base::FileDescriptor& file) {
   struct stat status;

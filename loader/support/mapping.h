@@ -38,6 +38,9 @@ struct AddressRange {
   }
 };
 
+/// Replaces whole pages with zeros that cannot be run, and that take no memory.
+void wipe(AddressRange pages) noexcept;
+
 /// Throws FileError unless this is a regular file.
 struct stat regularFileStatus(const base::FileDescriptor& file);
 

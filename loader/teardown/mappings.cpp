@@ -2,6 +2,7 @@
 // BLAS, generated code. To forget a mapping only wastes memory, while to remember one that has gone
 // would unmap someone else's. So a range is always forgotten first, and recorded last.
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "loader/teardown/teardown.h"
 
@@ -95,6 +96,28 @@ void Teardown::unmapLeftovers() noexcept {
   }
   for (const auto& [start, mapped] : leftovers) {
     munmap(reinterpret_cast<void*>(start), mapped.end - start);
+  }
+}
+
+bool Teardown::hasMapped(std::uintptr_t address) const noexcept {
+  if (!process_.heap) return false;
+  // The thread that asks may be the one that holds the lock.
+  std::unique_lock lock(processMutex(), std::defer_lock);
+  for (int tries = 0; !lock.try_lock(); ++tries) {
+    if (tries == 100) return false;
+    usleep(1000);
+  }
+  const Record& record = immortal<Record>();
+  const auto after = record.upper_bound(address);
+  if (after == record.begin()) return false;
+  const Mapped& mapped = std::prev(after)->second;
+  return mapped.owner == this && address < mapped.end;
+}
+
+void Teardown::wipeMappings() const noexcept {
+  const std::lock_guard lock(processMutex());
+  for (const auto& [start, mapped] : immortal<Record>()) {
+    if (mapped.owner == this) wipe({start, mapped.end});
   }
 }
 

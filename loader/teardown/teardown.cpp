@@ -21,6 +21,7 @@ Teardown::Teardown(ProcessState& process)
     : process_(process), links_(process.links), mutex_(process.tableMutex) {
   process.overrides.add({"pthread_create"}, withContext<createThread>(*this));
   process.overrides.add({"pause"}, withContext<pauseThread>(*this));
+  process.overrides.add({"sem_wait"}, withContext<waitForSemaphore>(*this));
   process.overrides.add({"exit"}, withContext<exitProcess>(*this));
   if (!process.heap) return;  // it will never be unmapped
   addMappingOverrides(process.overrides);
@@ -159,12 +160,14 @@ void Teardown::finishRelease() noexcept {
   unmapEverything();
 }
 
+bool Teardown::mayPointInside(const LoadedObject& library) const noexcept {
+  return library.host && &library != &links_.program() && library.host->mayKeepPointers();
+}
+
 // What may still point into the namespace, or null. Needs the load lock.
 const char* Teardown::findOutsidePointer() const noexcept {
   for (const auto& object : links_.objects) {
-    if (object->host && object.get() != &links_.program() && object->host->mayKeepPointers()) {
-      return object->path.c_str();
-    }
+    if (mayPointInside(*object)) return object->path.c_str();
   }
   return pinReason_.load();
 }

@@ -19,6 +19,8 @@
 // libraries, the heap, and the pages that the namespace's code has mapped itself (mappings.cpp).
 #pragma once
 
+#include <semaphore.h>
+
 #include <csetjmp>
 
 #include "loader/libc/process_state.h"
@@ -41,6 +43,15 @@ class Teardown {
 
   /// The memory will never be released. The reason is for traces, and must outlive the namespace.
   void pin(const char* reason) noexcept { pinReason_.store(reason); }
+
+  static void exitProcess(Teardown& self, int status) noexcept;
+
+  // after_crash.cpp
+  /// Whether the address is in its libraries, its heap or its mappings. For a signal handler.
+  bool owns(std::uintptr_t address) const noexcept;
+  /// Makes each thread fault that runs its libraries' code. False if the system refuses.
+  bool stopCode() noexcept;
+  void discardMemory() noexcept;
 
  private:
   enum class State {
@@ -67,11 +78,11 @@ class Teardown {
 
   // teardown.cpp
   void finalizeIfDue() noexcept;
-  static void exitProcess(Teardown& self, int status) noexcept;
   std::vector<ExitHandlers::AtFork> handlersOfThreadPools();
   bool tryToStopThreadPools(const Thread* caller) noexcept;
   void finishAfterLastThread() noexcept;
   void finishRelease() noexcept;
+  bool mayPointInside(const LoadedObject& library) const noexcept;
   const char* findOutsidePointer() const noexcept;
   const char* findReasonToStay(std::unique_lock<RecursiveLock>& loadLock) noexcept;
   void unmapEverything() noexcept;
@@ -80,12 +91,18 @@ class Teardown {
   static int createThread(Teardown& self, pthread_t* result, const pthread_attr_t* attributes,
                           void* (*routine)(void*), void* argument) noexcept;
   static int pauseThread(Teardown& self);
+  static int waitForSemaphore(Teardown& self, sem_t* semaphore);
+  /// Whether this thread is one that release() may end while it waits.
+  bool mayEndThisThread() const noexcept;
+  [[noreturn]] static void endThisThread();
   /// Where each thread began that is not ending. Throws std::bad_alloc.
   std::vector<const void*> threadRoutines() const;
 
   // mappings.cpp and retention.cpp
   void addMappingOverrides(OverrideTable& table);
   void unmapLeftovers() noexcept;
+  bool hasMapped(std::uintptr_t address) const noexcept;
+  void wipeMappings() const noexcept;
   void addRetentionOverrides(OverrideTable& table);
 
   ProcessState& process_;

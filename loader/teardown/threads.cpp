@@ -34,12 +34,36 @@ void* Teardown::Thread::run(void* self) {
 // memory. With virtual signals nothing could wake such a thread, so a release ends it instead, and
 // runs none of its code.
 int Teardown::pauseThread(Teardown& self) {
-  ThreadState* state = pyplexThread.state;
-  const bool isOurs = state && state->started && state->started->gate == &self.process_.gate;
-  if (!isOurs || !self.process_.signals.signalsAreVirtual()) return pause();
+  if (!self.mayEndThisThread()) return pause();
   while (self.state_.load() == State::InUse) {
     if (usleep(20'000) != 0) return -1;
   }
+  endThisThread();
+}
+
+// A daemon thread that waits for one of Python's locks, queues or events is in here, and nothing
+// wakes it once CPython has finalised. So it looks up now and then.
+int Teardown::waitForSemaphore(Teardown& self, sem_t* semaphore) {
+  if (sem_trywait(semaphore) == 0) return 0;
+  if (!self.mayEndThisThread()) return sem_wait(semaphore);
+  while (self.state_.load() != State::Deferred) {
+    timespec until{};
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_sec += 2;
+    if (sem_timedwait(semaphore, &until) == 0) return 0;
+    if (errno != ETIMEDOUT) return -1;
+  }
+  endThisThread();
+}
+
+bool Teardown::mayEndThisThread() const noexcept {
+  const ThreadState* state = pyplexThread.state;
+  const bool isOurs = state && state->started && state->started->gate == &process_.gate;
+  return isOurs && process_.signals.signalsAreVirtual();
+}
+
+void Teardown::endThisThread() {
+  ThreadState* state = pyplexThread.state;
   state->destructors.clear();
   state->keyValues.clear();
   longjmp(static_cast<Thread*>(state->started)->exitPoint, 1);

@@ -24,6 +24,7 @@ class DestructorGate {
   /// Closes it for ever, and waits for the code that has begun. False if some still runs after a
   /// second, as when it waits for a lock that nobody will release.
   bool close() noexcept { return closeAndWait(allThreads_); }
+  void closeAtOnce() noexcept { allThreads_.close(); }
   bool isClosed() const noexcept { return allThreads_.isClosed(); }
 
   void pauseHostThreads() noexcept { closeAndWait(hostThreads_); }

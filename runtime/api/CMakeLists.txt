@@ -1,1 +1,1 @@
-target_sources(pyplex PRIVATE batcher.cpp manager.cpp replicated_obj.cpp session.cpp)
+target_sources(pyplex PRIVATE batcher.cpp cancellation.cpp manager.cpp replicated_obj.cpp session.cpp)

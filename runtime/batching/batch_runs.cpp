@@ -195,9 +195,11 @@ void BatchQueue::recover(Members members, bool hasRun, const std::exception_ptr&
     if (!isA<Overloaded>(error)) std::rethrow_exception(error);
     return requeue(members, false);
   }
+  const bool hasCrashed = isA<InterpreterCrashed>(error);
+  if (hasCrashed && !scheduler_.replacesCrashed()) std::rethrow_exception(error);
   // Halving finds one bad call in few runs. But each run with a call that crashes costs an
   // interpreter, and the result of two calls could not be split either.
-  const bool runsAlone = !error || isA<InterpreterCrashed>(error);
+  const bool runsAlone = !error || hasCrashed;
   const std::size_t size = runsAlone ? 1 : (members.size() + 1) / 2;
   for (std::span<const Member> rest = members; !rest.empty();) {
     const std::span<const Member> part = rest.first(std::min(size, rest.size()));

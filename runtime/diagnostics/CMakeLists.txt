@@ -1,6 +1,5 @@
 # The implementation of pyplex/diagnostics.h.
-target_sources(pyplex PRIVATE crash_reporter.cpp inspection.cpp native_stack.cpp python_stacks.cpp
-                              signal_stack.cpp)
+target_sources(pyplex PRIVATE crash_reporter.cpp inspection.cpp native_stack.cpp python_stacks.cpp)
 
 # Only this program links libdw, and it runs only after a crash.
 add_executable(pyplex_crash_helper helper/${PYPLEX_ARCH}.cpp helper/crashed_process.cpp

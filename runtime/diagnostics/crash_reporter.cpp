@@ -18,11 +18,13 @@
 #include <mutex>
 #include <optional>
 
+#include "loader/crash_hook.h"
 #include "loader/thread_hook.h"
 #include "runtime/diagnostics/native_stack.h"
 #include "runtime/diagnostics/python_stacks.h"
 #include "runtime/diagnostics/report_line.h"
-#include "runtime/diagnostics/signal_stack.h"
+#include "runtime/engine/signal_stack.h"
+#include "runtime/engine/stack_source.h"
 
 namespace pyplex {
 namespace detail {
@@ -51,7 +53,7 @@ std::atomic<int> output{STDERR_FILENO};
 std::atomic<milliseconds> timeout{};
 std::optional<NativeStackPrinter> nativeStack;
 
-/// The one thread that reports, which is the first to crash.
+/// The one thread that reports. Unless its crash is contained, it then ends the process.
 std::atomic<pid_t> reportingThread{0};
 /// Where the handler jumps to abandon a step. Only the reporting thread uses these two variables.
 sigjmp_buf stepExit;
@@ -127,6 +129,7 @@ void report(const FatalSignal& signal, const siginfo_t& info, const void* contex
     printHeading(fd, signal, info);
     printPythonStacks(fd);
   });
+  StackSource::endVisit();
   section([&] { nativeStack->print(fd, context); });
   nativeStack->cleanUp();
   inStep = 0;
@@ -161,9 +164,34 @@ void dieOnReturn(int number, siginfo_t* info, ucontext_t& context) noexcept {
   if (syscall(SYS_rt_tgsigqueueinfo, getpid(), threadId(), number, info) != 0) raise(number);
 }
 
+FatalSignal& fatalSignal(int number) noexcept {
+  return *std::find_if(std::begin(fatalSignals), std::end(fatalSignals),
+                       [&](const auto& each) { return each.number == number; });
+}
+
+/// Waits while another thread reports. False if that one is stuck, or this one has reported
+/// already.
+bool takeTurnToReport() noexcept {
+  constexpr milliseconds kStep{10};
+  const pid_t self = threadId();
+  for (milliseconds left = 3 * timeout.load(); left.count() > 0; left -= kStep) {
+    pid_t reporting = 0;
+    if (reportingThread.compare_exchange_strong(reporting, self)) return true;
+    if (reporting == self) break;
+    const timespec step = toTimespec(kStep);
+    nanosleep(&step, nullptr);
+  }
+  return false;
+}
+
+void reportContained(const siginfo_t& info, const void* context) noexcept {
+  if (!takeTurnToReport()) return;
+  report(fatalSignal(info.si_signo), info, context);
+  reportingThread = 0;
+}
+
 void onFatalSignal(int number, siginfo_t* info, void* context) {
-  FatalSignal& signal = *std::find_if(std::begin(fatalSignals), std::end(fatalSignals),
-                                      [&](const auto& each) { return each.number == number; });
+  FatalSignal& signal = fatalSignal(number);
   const pid_t self = threadId();
   if (reportingThread == self && inStep != 0) siglongjmp(stepExit, 1);
   // Another process sent a signal that the host ignores, so this is no crash.
@@ -171,14 +199,7 @@ void onFatalSignal(int number, siginfo_t* info, void* context) {
     return;
   }
 
-  pid_t first = 0;
-  if (reportingThread.compare_exchange_strong(first, self)) {
-    report(signal, *info, context);
-  } else if (first != self) {
-    // Wait for the reporting thread to end the process. The sleep runs out only if it is stuck.
-    timespec left = toTimespec(3 * timeout.load());
-    TEMP_FAILURE_RETRY(nanosleep(&left, &left));
-  }
+  if (takeTurnToReport()) report(signal, *info, context);
   runPreviousHandler(signal, info, context);
   dieOnReturn(number, info, *static_cast<ucontext_t*>(context));
 }
@@ -187,6 +208,7 @@ void installHandlers() {
   nativeStack.emplace();
   pthread_atfork(nullptr, nullptr, [] { reportingThread = 0; });
   loader::detail::setNewThreadHook(ensureSignalStack);
+  loader::detail::setCrashReporter(reportContained);
   struct sigaction action {};
   action.sa_sigaction = onFatalSignal;
   action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;

@@ -30,7 +30,9 @@ class Engine::GilScope {
  public:
   GilScope(Engine& engine, Entry entry) : engine_(engine) {
     base::UsageGate& gate = engine.entries_;
-    if (!(entry == Entry::Nested ? gate.tryJoin() : gate.tryEnter())) throwShutdown();
+    if (engine.hasCrashed() || !(entry == Entry::Nested ? gate.tryJoin() : gate.tryEnter())) {
+      engine.throwClosed();
+    }
     void* newThreadState = nullptr;
     token_ = engine.bridge_->enter(&newThreadState);
     if (newThreadState != nullptr) engine.keepThreadState(newThreadState);
@@ -58,6 +60,7 @@ Value Engine::call(const Operation& operation, ArgumentEncoder& arguments, Entry
 }
 
 Value Engine::callBridge(const Operation& operation, ArgumentEncoder& arguments) {
+  std::optional<Exchange> exchange(*this);
   const PyplexCall call{operation.target != nullptr ? operation.target->pointer() : nullptr,
                         operation.method.data(),
                         operation.method.size(),
@@ -65,7 +68,8 @@ Value Engine::callBridge(const Operation& operation, ArgumentEncoder& arguments)
                         operation.gradients,
                         operation.wantObject,
                         operation.interruptTarget,
-                        operation.model != nullptr ? operation.model->pointer() : nullptr};
+                        options().sessionsPerInterpreter == 1 ? operation.model : 0};
+  exchange.reset();
   ResultDecoder decoder(*this, &arguments);
   bridge_->call(&call, decoder.receiver());
   return decoder.take();
@@ -102,6 +106,12 @@ void Engine::watchForInterrupt(PyplexInterruptTarget& target, bool isOn) {
   if (!bridge_->watchForInterrupt(&target, isOn)) throw Error("Python cannot watch the call");
 }
 
+std::vector<loader::LibraryInfo> Engine::libraries() const {
+  // A thread may have stopped in the middle of a load.
+  if (hasCrashed()) throwClosed();
+  return namespace_->libraries();
+}
+
 void Engine::releaseLater(PyplexGarbage garbage) noexcept {
   if (releaseQueue_.add(garbage)) requestFlush();
 }
@@ -126,6 +136,12 @@ Obj Engine::keepReplica(std::uint64_t id, Obj replica) {
   const std::lock_guard lock(replicaMutex_);
   if (entries_.isClosed()) return replica;
   return replicas_.try_emplace(id, replica).first->second;
+}
+
+void Engine::dropReplicas() noexcept {
+  decltype(replicas_) dropped;
+  const std::lock_guard lock(replicaMutex_);
+  dropped.swap(replicas_);
 }
 
 void Engine::dropReplica(std::uint64_t id) noexcept {

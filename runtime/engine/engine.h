@@ -1,7 +1,7 @@
 // One running Python: a loader namespace, with CPython and the bridge loaded into it.
 //
 // An engine runs each operation on the thread that asks for it. It starts no thread, and knows
-// nothing of other engines. What it needs from whoever schedules it is its three virtual functions.
+// nothing of other engines. What it needs from whoever schedules it is its virtual functions.
 //
 // Handles keep this object alive after Python has been finalised, so that they can find that out.
 // The namespace's memory goes once the host has also dropped the last tensor that lies in it.
@@ -14,6 +14,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
@@ -49,8 +50,8 @@ struct Operation {
   bool wantObject = false;
   PyplexGradients gradients = PyplexGradients::Unchanged;
   PyplexInterruptTarget* interruptTarget = nullptr;
-  /// The replica that it runs for, if that is not the target. See PyplexCall.
-  const ObjectRef* model = nullptr;
+  /// See PyplexCall.
+  std::uint64_t model = 0;
 };
 
 /// Any thread may call it, except where a function says otherwise.
@@ -60,6 +61,20 @@ class Engine : public std::enable_shared_from_this<Engine> {
   /// may be waiting for it.
   enum class Entry : std::uint8_t { TopLevel, Nested };
 
+  /// What keeps the namespace's memory. After a crash only results do, since the others may lie on
+  /// the stack of a thread that has stopped. The values are their steps in one counter.
+  enum class MemoryUser : std::uint64_t { Other = 1, Result = std::uint64_t{1} << 32U };
+
+  /// Surrounds the host's side of passing values, which reads the caller's memory and Python's.
+  /// After a crash, neither goes before this has ended. Throws InterpreterCrashed.
+  class Exchange {
+   public:
+    explicit Exchange(Engine& engine);
+
+   private:
+    std::optional<base::UsageGate::Pass> pass_;
+  };
+
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
@@ -67,7 +82,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Host& host() const noexcept { return *host_; }
   const InterpreterOptions& options() const noexcept { return config_->options; }
   /// Only once it has started.
-  std::vector<loader::LibraryInfo> libraries() const { return namespace_->libraries(); }
+  std::vector<loader::LibraryInfo> libraries() const;
 
   /// Throws what Python raises, and ShutdownError.
   Value call(const Operation& operation, ArgumentEncoder& arguments, Entry entry);
@@ -75,8 +90,11 @@ class Engine : public std::enable_shared_from_this<Engine> {
   /// may work later.
   void watchForInterrupt(PyplexInterruptTarget& target, bool isOn);
 
-  bool hasCrashed() const noexcept { return false; }
-  std::string describeCrash() const { return {}; }
+  bool hasCrashed() const noexcept { return exchanges_.isClosed(); }
+  /// Only once it has.
+  std::string describeCrash() const;
+  /// Throws InterpreterCrashed if it has, and otherwise ShutdownError.
+  [[noreturn]] void throwClosed() const;
 
   /// Queues a reference, which the next operation or flush releases.
   void releaseLater(PyplexGarbage garbage) noexcept;
@@ -84,8 +102,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   /// Keeps the namespace's memory and hostRefs() until a matching releaseMemory. Throws
   /// ShutdownError if they have gone.
-  void retainMemory();
-  void releaseMemory() noexcept;
+  void retainMemory(MemoryUser user);
+  void releaseMemory(MemoryUser user) noexcept;
   HostRefs& hostRefs() const noexcept { return *hostRefs_; }
 
   // Replicas are kept here, under their set's id, so that finding one touches no memory that other
@@ -107,6 +125,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   virtual void keepThreadState(void* state) noexcept = 0;
   /// Something waits for release. If no operation comes soon, flush() should be called.
   virtual void requestFlush() noexcept = 0;
+  /// Its code has been stopped after a crash, so the running operations may never return.
+  virtual void onCrash() noexcept = 0;
 
   /// Starts Python, with the calling thread as its main thread. `environment` is the namespace's,
   /// as NAME=VALUE strings. Even if it throws, it must be followed by close() and finalize().
@@ -128,6 +148,10 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void configurePython();
   Value callBridge(const Operation& operation, ArgumentEncoder& arguments);
   void applyRegistrations();
+  void dropReplicas() noexcept;
+  // engine_crash.cpp
+  void containCrashes();
+  void cleanUpAfterCrash() noexcept;
 
   const std::shared_ptr<const EngineConfig> config_;
   const std::shared_ptr<Host> host_;
@@ -144,8 +168,12 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   /// The threads that are in Python or on their way in.
   base::UsageGate entries_;
-  /// Python itself counts as one until it has been finalised.
-  std::atomic<std::size_t> memoryUsers_{1};
+  /// Python itself counts as one of each kind until it has been finalised.
+  std::atomic<std::uint64_t> memoryUsers_{static_cast<std::uint64_t>(MemoryUser::Other) +
+                                          static_cast<std::uint64_t>(MemoryUser::Result)};
+  /// A crash sets its cause, and then closes the gate.
+  base::UsageGate exchanges_;
+  std::string crashCause_;
 
   /// Guards writes to registrationsApplied_. It is held while Python applies them.
   std::recursive_mutex registrationMutex_;

@@ -5,6 +5,7 @@
 #include <array>
 #include <utility>
 
+#include "loader/crash_hook.h"
 #include "loader/thread_hook.h"
 #include "runtime/engine/engine.h"
 #include "runtime/engine/marshal.h"
@@ -56,6 +57,7 @@ void Engine::loadPython(std::vector<std::string> environment) {
     if (const auto self = weak.lock()) self->modes_.noteLibrary(library);
   };
   namespace_ = std::make_unique<loader::Namespace>(std::move(wanted));
+  if (options().crashes.contain) containCrashes();
 
   const ThreadModes::Scope modes(modes_);
   namespace_->load(python.library, loader::Scope::Global);
@@ -87,12 +89,8 @@ void Engine::configurePython() {
 
 void Engine::finalize() noexcept {
   entries_.waitUntilEmpty();
-  decltype(replicas_) replicas;
-  {
-    const std::lock_guard lock(replicaMutex_);
-    replicas.swap(replicas_);
-  }
-  replicas.clear();
+  if (hasCrashed()) return;
+  dropReplicas();
   releaseQueue_.close();
   // The namespace's own destructors are not run: tensors that the host still holds, and threads
   // that Python has not ended, may need what they would destroy.
@@ -105,21 +103,28 @@ void Engine::finalize() noexcept {
     // for the GIL, and Python would park it for good.
     loader::detail::runWithHostDestructorsPaused(*namespace_, bridge_->finalize);
   }
+  if (namespace_ && !loader::detail::stopContainingCrashes(*namespace_)) return;
   stackSource_.detach();
   hostRefs_->dropAfterFinalizing();
-  releaseMemory();
+  releaseMemory(MemoryUser::Result);
+  releaseMemory(MemoryUser::Other);
 }
 
-void Engine::retainMemory() {
-  std::size_t users = memoryUsers_.load(std::memory_order_relaxed);
+void Engine::retainMemory(MemoryUser user) {
+  const auto step = static_cast<std::uint64_t>(user);
+  std::uint64_t users = memoryUsers_.load(std::memory_order_relaxed);
   do {
     if (users == 0) throwShutdown();
-  } while (!memoryUsers_.compare_exchange_weak(users, users + 1, std::memory_order_relaxed));
+  } while (!memoryUsers_.compare_exchange_weak(users, users + step, std::memory_order_relaxed));
 }
 
-void Engine::releaseMemory() noexcept {
-  if (memoryUsers_.fetch_sub(1, std::memory_order_acq_rel) == 1 && namespace_) {
+void Engine::releaseMemory(MemoryUser user) noexcept {
+  const auto step = static_cast<std::uint64_t>(user);
+  const std::uint64_t left = memoryUsers_.fetch_sub(step, std::memory_order_acq_rel) - step;
+  if (left == 0 && namespace_) {
     namespace_->release(std::move(onMemoryReleased_));
+  } else if (user == MemoryUser::Result && left < step && hasCrashed()) {
+    loader::detail::discardAfterCrash(*namespace_);
   }
 }
 

@@ -32,11 +32,15 @@ class Host {
 
    private:
     friend class Host;
-    static inline thread_local int depth = 0;
+    // A signal handler reads it, and so must not have to allocate it.
+    [[gnu::tls_model("initial-exec")]] static inline thread_local int depth = 0;
     const base::UsageGate::Pass pass_;
   };
 
   explicit Host(Logger logger);
+
+  /// Whether this thread is in no Call, of any manager's.
+  static bool isOutsideCalls() noexcept { return Call::depth == 0; }
 
   Registrations& registrations() noexcept { return registrations_; }
 

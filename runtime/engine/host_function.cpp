@@ -40,19 +40,28 @@ struct Returned final : HostRef, PyplexReturn {
   const std::shared_ptr<Engine> caller;
 };
 
+/// What a KeepAlive owns goes as soon as Python has ended, even if its memory never does.
+std::shared_ptr<void> takeOwned(HostFunction& function) noexcept {
+  auto* keeper = function.target<KeepAlive>();
+  return keeper != nullptr ? std::const_pointer_cast<void>(std::move(keeper->owned)) : nullptr;
+}
+
 struct ExportedFunction final : HostRef, PyplexFunction {
   ExportedFunction(Engine& engine, HostRefs& refs, HostFunction host)
-      : HostRef(refs),
+      : HostRef(refs, takeOwned(host)),
         PyplexFunction{invoke, destroy},
         caller(engine.shared_from_this()),
         function(std::move(host)) {}
 
   Value run(const PyplexArguments& arguments) const {
     return caller->runAsCallback([&] {
+      std::optional<Engine::Exchange> exchange(*caller);
       PyplexNode* cursor = arguments.nodes;
       Args args(arguments.positional);
       for (Value& value : args) value = readValue(*caller, cursor);
-      return function(args, readNamedValues(*caller, arguments.keywords, cursor));
+      const Kwargs kwargs = readNamedValues(*caller, arguments.keywords, cursor);
+      exchange.reset();
+      return function(args, kwargs);
     });
   }
 

@@ -17,7 +17,8 @@ PyplexFunction* exportFunction(Engine& caller, HostRefs& refs, HostFunction func
 /// Frees one that the bridge did not take. It may be null.
 void destroyUnusedFunction(PyplexFunction* function) noexcept;
 
-/// A HostFunction that does nothing, through which Python can share in owning something of ours.
+/// A HostFunction that does nothing, through which Python can share in owning something of ours,
+/// until it is finalised.
 struct KeepAlive {
   Value operator()(const Args& /*args*/, const Kwargs& /*kwargs*/) const noexcept { return {}; }
   std::shared_ptr<const void> owned;

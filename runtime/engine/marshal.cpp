@@ -66,13 +66,13 @@ ArgumentEncoder::~ArgumentEncoder() {
     if (node.kind == PyplexKind::Tensor) dlpack::destroy(node.tensor);
     if (node.kind == PyplexKind::Function) destroyUnusedFunction(node.function);
   }
-  if (retainsMemory_) receiver_.releaseMemory();
+  if (retainsMemory_) receiver_.releaseMemory(Engine::MemoryUser::Other);
 }
 
 // The destructor frees each HostRef that the bridge did not take. Retaining the memory keeps
 // HostRefs::releaseAll from freeing the same ones first.
 HostRefs& ArgumentEncoder::hostRefs() {
-  if (!retainsMemory_) receiver_.retainMemory();
+  if (!retainsMemory_) receiver_.retainMemory(Engine::MemoryUser::Other);
   retainsMemory_ = true;
   return receiver_.hostRefs();
 }
@@ -275,6 +275,7 @@ Kwargs readNamedValues(Engine& sender, std::size_t count, PyplexNode*& cursor,
 void ResultDecoder::receive(void* context, PyplexStatus status, PyplexNode* nodes) noexcept {
   ResultDecoder& decoder = *static_cast<ResultDecoder*>(context);
   try {
+    const Engine::Exchange exchange(decoder.sender_);
     if (status == PyplexStatus::Ok) {
       decoder.value_ = readValue(decoder.sender_, nodes, decoder.arguments_);
       return;

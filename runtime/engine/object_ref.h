@@ -15,14 +15,14 @@ class ObjectRef {
  public:
   ObjectRef(std::shared_ptr<Engine> engine, PyplexGarbage held)
       : engine_(std::move(engine)), pointer_(held.pointer), kind_(held.kind) {
-    if (held.kind == PyplexGarbageKind::Tensor) engine_->retainMemory();
+    if (held.kind == PyplexGarbageKind::Tensor) engine_->retainMemory(Engine::MemoryUser::Result);
   }
   ObjectRef(const ObjectRef&) = delete;
   ObjectRef& operator=(const ObjectRef&) = delete;
   ~ObjectRef() {
     const PyplexGarbageKind kind = kind_.load(std::memory_order_relaxed);
     engine_->releaseLater({kind, pointer_});
-    if (kind == PyplexGarbageKind::Tensor) engine_->releaseMemory();
+    if (kind == PyplexGarbageKind::Tensor) engine_->releaseMemory(Engine::MemoryUser::Result);
   }
 
   Engine& engine() const noexcept { return *engine_; }

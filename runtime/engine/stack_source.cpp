@@ -17,7 +17,7 @@ struct StackSource::Entry {
 namespace {
 
 std::atomic<StackSource::Entry*> newest{nullptr};
-std::atomic<int> visitors{0};
+std::atomic<bool> isVisited{false};
 
 }  // namespace
 
@@ -36,18 +36,19 @@ void StackSource::attach(std::size_t interpreter, const PyplexBridge& bridge) {
 void StackSource::detach() noexcept {
   if (entry_ == nullptr) return;
   entry_->bridge.store(nullptr);
-  while (visitors.load() != 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  while (isVisited.load()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   std::exchange(entry_, nullptr)->taken.store(false);
 }
 
 void StackSource::forEach(Visitor visit, void* context) noexcept {
-  visitors.fetch_add(1);
+  isVisited.store(true);
   for (const Entry* entry = newest.load(); entry != nullptr; entry = entry->next) {
     if (const PyplexBridge* bridge = entry->bridge.load()) {
       visit(context, entry->interpreter, *bridge);
     }
   }
-  visitors.fetch_sub(1);
 }
+
+void StackSource::endVisit() noexcept { isVisited.store(false); }
 
 }  // namespace pyplex::detail

@@ -17,8 +17,10 @@ class StackSource {
   /// Waits for any visitor, which may be running the bridge's code.
   void detach() noexcept;
 
-  /// It takes no lock and allocates nothing.
+  /// It takes no lock and allocates nothing. One thread at a time may call it, and must then call
+  /// endVisit, even if it has jumped out of it.
   static void forEach(Visitor visit, void* context) noexcept;
+  static void endVisit() noexcept;
 
  private:
   Entry* entry_ = nullptr;

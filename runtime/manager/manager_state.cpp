@@ -20,6 +20,7 @@ InterpreterOptions takeFunctions(InterpreterOptions& options) noexcept {
   taken.environmentFor.swap(options.environmentFor);
   taken.logger.swap(options.logger);
   taken.replacement.onAttempt.swap(options.replacement.onAttempt);
+  taken.crashes.onCrash.swap(options.crashes.onCrash);
   return taken;
 }
 
@@ -52,14 +53,23 @@ void warnIfTorchWouldNotFit(const EngineConfig& config, Host& host, const base::
 
 std::shared_ptr<ManagerState> ManagerState::create(InterpreterOptions options) {
   auto state = std::make_shared<ManagerState>(std::move(options));
-  if (state->options_.replacement.limit == 0) return state;
-  const auto replace = [weak = std::weak_ptr(state)](std::size_t index) {
+  const InterpreterOptions& inForce = state->options_;
+  if (inForce.replacement.limit == 0 && !inForce.crashes.contain) return state;
+  Replacer::Actions actions;
+  actions.replace = [weak = std::weak_ptr(state)](std::size_t index) {
     if (const auto self = weak.lock()) self->replace(index);
   };
+  actions.isInRotation = [weak = std::weak_ptr(state)](const std::shared_ptr<Worker>& worker) {
+    const auto self = weak.lock();
+    return self && self->isInRotation(worker);
+  };
   state->replacer_ = explainingThreadFailure([&] {
-    return std::make_shared<Replacer>(state->replicator_.scheduler, state->options_.replacement,
-                                      replace);
+    return std::make_shared<Replacer>(state->replicator_.scheduler, inForce, std::move(actions));
   });
+  state->scheduler().onCrash = [weak = std::weak_ptr(state->replacer_)](const auto& worker) {
+    if (const auto replacer = weak.lock()) replacer->noteCrash(worker);
+  };
+  if (inForce.replacement.limit == 0) return state;
   state->scheduler().onStuck = [weak = std::weak_ptr(state->replacer_)](const auto& worker) {
     if (const auto replacer = weak.lock()) replacer->watch(worker);
   };
@@ -96,6 +106,13 @@ void ManagerState::replace(std::size_t index) {
   scheduler().pool().retire(current[index]->slot());
 }
 
+bool ManagerState::isInRotation(const std::shared_ptr<Worker>& worker) {
+  // One that is starting is either published or given up by the time that this is free.
+  const std::lock_guard resizing(resizeMutex_);
+  const Workers current = scheduler().workers();
+  return std::find(current.begin(), current.end(), worker) != current.end();
+}
+
 void ManagerState::startWorkers(std::size_t first, std::size_t count) {
   Workers started;
   std::size_t index = first;
@@ -117,7 +134,10 @@ void ManagerState::startWorkers(std::size_t first, std::size_t count) {
     index = first;
     replicator_.warmUps->admit(started);
     std::vector<Slot*> slots(count);
-    for (std::size_t i = 0; i < count; ++i) slots[i] = &started[i]->slot();
+    for (std::size_t i = 0; i < count; ++i) {
+      if (started[i]->hasCrashed()) started[i]->throwClosed();
+      slots[i] = &started[i]->slot();
+    }
     scheduler().pool().publish(slots);
   } catch (const std::exception& error) {
     for (const auto& worker : started) scheduler().pool().retire(worker->slot());

@@ -40,13 +40,14 @@ class ManagerState : public std::enable_shared_from_this<ManagerState> {
   /// Adds the new worker to `started`, which has room for it.
   std::future<void> launchWorker(std::size_t index, Workers& started);
   void forgetFinishedWorkers();
+  bool isInRotation(const std::shared_ptr<Worker>& worker);
 
   InterpreterOptions options_;
   const std::shared_ptr<const EngineConfig> config_;
   /// Copied once, so that growing the pool never reads it while the host changes it.
   const EnvironmentVariables hostEnvironment_;
   const Replicator replicator_;
-  /// Null without a ReplacementPolicy.
+  /// Null unless the options have a ReplacementPolicy or a CrashPolicy.
   std::shared_ptr<Replacer> replacer_;
   /// Set in a forked child, where destroying this object would take locks and join threads.
   std::shared_ptr<ManagerState> leaked_;

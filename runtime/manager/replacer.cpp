@@ -15,9 +15,51 @@ bool hasRecovered(const std::weak_ptr<Worker>& replaced) {
 
 }  // namespace
 
-Replacer::Replacer(std::shared_ptr<Scheduler> scheduler, ReplacementPolicy policy,
-                   std::function<void(std::size_t)> replace)
-    : scheduler_(std::move(scheduler)), replace_(std::move(replace)), policy_(std::move(policy)) {}
+Replacer::Replacer(std::shared_ptr<Scheduler> scheduler, const InterpreterOptions& options,
+                   Actions actions)
+    : scheduler_(std::move(scheduler)),
+      actions_(std::move(actions)),
+      policy_(options.replacement),
+      crashPolicy_(options.crashes) {}
+
+void Replacer::noteCrash(const std::shared_ptr<Worker>& worker) {
+  {
+    const std::lock_guard lock(mutex_);
+    ++crashes_;
+  }
+  thread_.post([weak = weak_from_this(), worker] {
+    if (const auto self = weak.lock()) catchAll([&] { self->replaceCrashed(worker); });
+  });
+}
+
+void Replacer::replaceCrashed(const std::shared_ptr<Worker>& worker) {
+  // It was still starting, which fails that start, or it had been replaced already.
+  if (!actions_.isInRotation(worker)) {
+    return scheduler_->host().log({LogLevel::Error, worker->index(), "pyplex",
+                                   worker->describeCrash() + ", while it was out of rotation"});
+  }
+  std::size_t& left = crashPolicy_.maxReplacements;
+  if (left != 0) reportCrash(*worker, true);
+  while (left != 0) {
+    --left;
+    const std::exception_ptr error = attempt(worker->index());
+    report("crashed", worker->index(), error);
+    if (!error || scheduler_->workers().empty()) return;
+  }
+  scheduler_->pool().lose(worker->slot());
+  reportCrash(*worker, false);
+}
+
+std::exception_ptr Replacer::attempt(std::size_t index) {
+  std::unique_lock lock(mutex_);
+  ++attempts_;
+  since_ = Clock::now();
+  lock.unlock();
+  std::exception_ptr error = catchAll([&] { actions_.replace(index); });
+  lock.lock();
+  since_.reset();
+  return error;
+}
 
 void Replacer::watch(const std::shared_ptr<Worker>& worker, std::chrono::milliseconds atLeast) {
   const auto check = [weak = weak_from_this(), worker] {
@@ -47,18 +89,14 @@ void Replacer::replaceIfStillStuck(const std::shared_ptr<Worker>& worker) {
   }
   std::erase_if(replaced_, hasRecovered);
   replaced_.reserve(replaced_.size() + 1);
-  ++attempts_;
-  since_ = Clock::now();
   lock.unlock();
-  const std::exception_ptr error = catchAll([&] { replace_(worker->index()); });
+  const std::exception_ptr error = attempt(worker->index());
   lock.lock();
-  since_.reset();
   failuresInARow_ = error ? failuresInARow_ + 1 : 0;
   if (!error) replaced_.push_back(worker);
   lock.unlock();
   if (error) watch(worker);
-  // An attempt that a shutdown cut short is nothing to report.
-  if (!scheduler_->workers().empty()) report(worker->index(), error);
+  report("stuck", worker->index(), error);
 }
 
 std::size_t Replacer::countLeft() const {
@@ -67,15 +105,28 @@ std::size_t Replacer::countLeft() const {
   return policy_.limit - std::min(used, policy_.limit);
 }
 
-void Replacer::report(std::size_t index, const std::exception_ptr& error) const {
+void Replacer::reportCrash(const Worker& worker, bool willBeReplaced) const {
   Host& host = scheduler_->host();
   const Host::Call call(host);
-  if (!call) return;
+  std::unique_lock lock(mutex_);
+  const auto onCrash = call ? crashPolicy_.onCrash : nullptr;
+  lock.unlock();
+  const std::string cause = worker.describeCrash();
+  if (onCrash && !catchAll([&] { onCrash(worker.index(), cause, willBeReplaced); })) return;
+  host.log({LogLevel::Error, worker.index(), "pyplex",
+            cause + (willBeReplaced ? "" : ", and will not be replaced")});
+}
+
+void Replacer::report(const char* kind, std::size_t index, const std::exception_ptr& error) const {
+  Host& host = scheduler_->host();
+  const Host::Call call(host);
+  // An attempt that a shutdown cut short is nothing to report.
+  if (!call || scheduler_->workers().empty()) return;
   std::unique_lock lock(mutex_);
   const auto onAttempt = policy_.onAttempt;
   lock.unlock();
-  if (onAttempt) return onAttempt(index, error);
-  const std::string subject = "the stuck interpreter " + std::to_string(index);
+  if (onAttempt && !catchAll([&] { onAttempt(index, error); })) return;
+  const std::string subject = std::string("the ") + kind + " interpreter " + std::to_string(index);
   try {
     if (error) std::rethrow_exception(error);
     host.log({LogLevel::Warning, index, "pyplex", subject + " has been replaced"});
@@ -87,14 +138,17 @@ void Replacer::report(std::size_t index, const std::exception_ptr& error) const 
 bool Replacer::stop(Clock::time_point deadline) noexcept {
   const bool hasEnded = thread_.finish(deadline);
   decltype(policy_.onAttempt) dropped;
+  decltype(crashPolicy_.onCrash) alsoDropped;
   const std::lock_guard lock(mutex_);
   dropped.swap(policy_.onAttempt);
+  alsoDropped.swap(crashPolicy_.onCrash);
   return hasEnded;
 }
 
 void Replacer::addTo(ManagerStats& stats) const {
   const std::lock_guard lock(mutex_);
   stats.replacements = attempts_;
+  stats.crashes = crashes_;
   stats.replacementsLeft = countLeft();
   stats.replacingSince = since_;
 }

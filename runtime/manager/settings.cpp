@@ -76,7 +76,8 @@ InterpreterOptions completeOptions(InterpreterOptions options) {
   }
   if (options.computeThreads == 0) options.computeThreads = defaultComputeThreads(options);
   options.privateHeap = options.privateHeap && canUsePrivateHeap(options);
-  options.runOnMainThread = options.runOnMainThread || !options.cpuSets.empty();
+  options.runOnMainThread =
+      options.runOnMainThread || !options.cpuSets.empty() || options.crashes.contain;
   return options;
 }
 

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "runtime/engine/host_function.h"
 #include "runtime/replicas/placement.h"
+#include "runtime/replicas/side_effects.h"
 
 namespace pyplex {
 
@@ -97,7 +98,8 @@ ReplicatedObj loadWith(const State& state, const char* function, Args args,
     return replica;
   };
   ReplicatedObj model = state->replicator.replicate(
-      std::move(make), options.deadline ? *options.deadline - Clock::now() : Clock::duration());
+      detail::watchingSideEffects(std::move(make), state->number, options.onSideEffect),
+      options.deadline ? *options.deadline - Clock::now() : Clock::duration(), state->number);
   const auto loadOne = [](detail::ReplicaSet& replicas, detail::ThreadLease& lease,
                           PyplexInterruptTarget*) { return Value(replicas.replica(lease)); };
   detail::ReplicaSet::run(model, loadOne, options.deadline);
@@ -150,8 +152,9 @@ State detail::PackageState::open(const Replicator& replicator, Archive read) {
     args.emplace_back(session.fromFunction(KeepAlive{shared}));
     return session.global(kPackagesModule, formatOf(*shared).opener)(args);
   };
+  static std::atomic<std::uint64_t> lastNumber{0};
   return std::make_shared<PackageState>(
-      PackageState{shared, replicator, replicator.replicate(std::move(open))});
+      PackageState{shared, replicator, replicator.replicate(std::move(open)), ++lastNumber});
 }
 
 Package::Package(std::shared_ptr<detail::PackageState> state) noexcept : state_(std::move(state)) {}

@@ -17,6 +17,8 @@ struct PackageState {
   Replicator replicator;
   /// Each interpreter's handle on the archive. For a torch.package, that is its importer.
   ReplicatedObj opened;
+  /// As in PyplexCall::model. A file's pickles share their modules, and so their settings.
+  std::uint64_t number;
   std::optional<Placement> placement{};
 };
 

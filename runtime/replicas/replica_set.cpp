@@ -16,9 +16,10 @@ std::atomic<std::uint64_t> lastSetId{0};
 
 }  // namespace
 
-ReplicatedObj Replicator::replicate(MakeReplica make, Clock::duration loadTime) const {
+ReplicatedObj Replicator::replicate(MakeReplica make, Clock::duration loadTime,
+                                    std::uint64_t model) const {
   if (!make) throw InvalidArgument("replicate needs a function that makes the object");
-  const auto set = std::make_shared<ReplicaSet>(*this, std::move(make), loadTime);
+  const auto set = std::make_shared<ReplicaSet>(*this, std::move(make), loadTime, model);
   return Access::makeReplicated({set.get(), [set](ReplicaSet*) { set->drop(); }});
 }
 
@@ -49,9 +50,11 @@ Value ReplicaSet::run(const ReplicatedObj& object, ReplicaWork work, Deadline de
   return work(set, *Access::lease(session), nullptr);
 }
 
-ReplicaSet::ReplicaSet(Replicator replicator, MakeReplica make, Clock::duration loadTime)
+ReplicaSet::ReplicaSet(Replicator replicator, MakeReplica make, Clock::duration loadTime,
+                       std::uint64_t model)
     : replicator_(std::move(replicator)),
       loadTime_(loadTime),
+      model_(model),
       id_(++lastSetId),
       make_(std::make_shared<const MakeReplica>(std::move(make))) {}
 
@@ -90,9 +93,12 @@ Value ReplicaSet::call(ThreadLease& lease, const ReplicaCall& call, const Args& 
   worker.slot().calls.fetch_add(1, std::memory_order_relaxed);
   try {
     const Obj target = replica(lease);
-    const Operation operation{Access::ref(target).get(), call.method, call.wantObject,
+    const Operation operation{Access::ref(target).get(),
+                              call.method,
+                              call.wantObject,
                               call.recordGradients ? PyplexGradients::On : PyplexGradients::Off,
-                              call.interruptTarget};
+                              call.interruptTarget,
+                              model_};
     return lease.run(operation, ArgumentEncoder(worker).addAll(args, kwargs));
   } catch (...) {
     worker.slot().errors.fetch_add(1, std::memory_order_relaxed);

@@ -21,7 +21,9 @@ using MakeReplica = std::function<Obj(InterpreterSession&)>;
 /// What a manager's replica sets share.
 struct Replicator {
   /// `loadTime` is the least time that a new interpreter gets to repeat one of its warm-ups.
-  ReplicatedObj replicate(MakeReplica make, Clock::duration loadTime = {}) const;
+  /// `model` is as in PyplexCall.
+  ReplicatedObj replicate(MakeReplica make, Clock::duration loadTime = {},
+                          std::uint64_t model = 0) const;
 
   std::shared_ptr<Scheduler> scheduler;
   std::shared_ptr<WarmUpList> warmUps;
@@ -51,12 +53,14 @@ class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
   /// Runs `work` in some interpreter, and waits for it.
   static Value run(const ReplicatedObj& object, ReplicaWork work, Deadline deadline);
 
-  ReplicaSet(Replicator replicator, MakeReplica make, Clock::duration loadTime);
+  ReplicaSet(Replicator replicator, MakeReplica make, Clock::duration loadTime,
+             std::uint64_t model);
 
   Scheduler& scheduler() const noexcept { return *replicator_.scheduler; }
   const std::shared_ptr<Lane>& lane() const noexcept { return lane_; }
   WarmUpList& warmUps() const noexcept { return *replicator_.warmUps; }
   Clock::duration loadTime() const noexcept { return loadTime_; }
+  std::uint64_t model() const noexcept { return model_; }
 
   /// The replica in the lease's interpreter, made now if there is none.
   Obj replica(ThreadLease& lease);
@@ -72,6 +76,7 @@ class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
 
   const Replicator replicator_;
   const Clock::duration loadTime_;
+  const std::uint64_t model_;
   const std::uint64_t id_;
   const std::shared_ptr<Lane> lane_ = std::make_shared<Lane>();
 

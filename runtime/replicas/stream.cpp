@@ -35,6 +35,7 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
   struct Source {
     Obj replica;
     Obj iterator;
+    std::uint64_t model = 0;
   };
 
   /// Empty if the stream is over. The step's result is a tuple, with the item if there is one.
@@ -96,9 +97,8 @@ StreamState::StreamState(ReplicatedObj model, Args args, Kwargs kwargs, const Ca
 Value StreamState::runOn(const Source& source, std::string_view function, ThreadLease& lease,
                          PyplexInterruptTarget* target) {
   const Value iterator = source.iterator;
-  return lease.run(
-      {.method = function, .interruptTarget = target, .model = Access::ref(source.replica).get()},
-      ArgumentEncoder(lease.worker()).add(iterator));
+  return lease.run({.method = function, .interruptTarget = target, .model = source.model},
+                   ArgumentEncoder(lease.worker()).add(iterator));
 }
 
 CallRequest StreamState::openingStep(bool readsItem) {
@@ -107,13 +107,13 @@ CallRequest StreamState::openingStep(bool readsItem) {
                kwargs = std::move(opening_.kwargs), gradients = options_.recordGradients,
                readsItem](ReplicaSet& replicas, ThreadLease& lease, PyplexInterruptTarget* target) {
     lease.worker().pinThisThread();
-    Source source{replicas.replica(lease), {}};
+    Source source{replicas.replica(lease), {}, replicas.model()};
     const Value iterable = replicas.call(lease, {method, gradients, true, target}, args, kwargs);
     source.iterator = lease
                           .run({.method = "iterate",
                                 .wantObject = true,
                                 .interruptTarget = target,
-                                .model = Access::ref(source.replica).get()},
+                                .model = source.model},
                                ArgumentEncoder(lease.worker()).add(iterable).add(gradients))
                           .toObj();
     if (const auto self = weak.lock(); !self || !self->adopt(source)) {

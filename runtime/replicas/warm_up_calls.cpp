@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <condition_variable>
-#include <future>
 #include <mutex>
 #include <utility>
 
@@ -13,22 +12,6 @@
 
 namespace pyplex::detail {
 namespace {
-
-/// Expires a call that is still running after `timeout`.
-class TimeLimit {
- public:
-  TimeLimit(base::Timer& timer, Clock::duration timeout, std::weak_ptr<ScheduledCall> call)
-      : timer_(timer), ticket_(timer.schedule(base::fromNow(timeout), [call = std::move(call)] {
-          if (const auto late = call.lock()) late->expire(ScheduledCall::Reason::TimedOut);
-        })) {}
-  TimeLimit(const TimeLimit&) = delete;
-  TimeLimit& operator=(const TimeLimit&) = delete;
-  ~TimeLimit() { timer_.cancel(ticket_); }
-
- private:
-  base::Timer& timer_;
-  const base::Timer::Ticket ticket_;
-};
 
 /// How long to wait before looking at a busy interpreter again.
 Clock::duration patienceWith(const Worker& worker) {
@@ -52,32 +35,26 @@ WarmUpCalls::WarmUpCalls(Work work, Deadline deadline, std::optional<Clock::dura
 
 WarmUpCalls::Call WarmUpCalls::start(const std::shared_ptr<Worker>& worker) const {
   Scheduler& scheduler = worker->scheduler();
-  CallRequest request{
-      .work = work_, .deadline = deadline_, .worker = worker.get(), .skipsStuck = true};
-  if (!timeout_) return {worker, ScheduledCall::start(scheduler, std::move(request))};
-
-  // Only a call with a deadline can be interrupted.
-  request.deadline = deadline_.value_or(base::fromNow(base::kForever));
-  if (ThreadLease::find(*worker) != nullptr) {
-    // This thread holds the interpreter, so the call begins at once.
-    request.deadline = std::min(*request.deadline, base::fromNow(*timeout_));
-    return {worker, ScheduledCall::start(scheduler, std::move(request))};
+  CallRequest request{.work = work_,
+                      .deadline = deadline_,
+                      .worker = worker.get(),
+                      .skipsStuck = true,
+                      .runLimit = timeout_};
+  Call call{worker, nullptr};
+  // If this thread holds the interpreter, the call begins at once.
+  if (timeout_ && ThreadLease::find(*worker) == nullptr) {
+    call.hasBegun = std::make_shared<bool>(false);
+    request.work = [work = work_, progress = progress_, hasBegun = call.hasBegun](
+                       ThreadLease& lease, PyplexInterruptTarget* target) {
+      {
+        const std::lock_guard lock(progress->mutex);
+        *hasBegun = true;
+      }
+      progress->changed.notify_all();
+      return work(lease, target);
+    };
   }
-  Call call{worker, nullptr, std::make_shared<bool>(false)};
-  std::promise<std::weak_ptr<ScheduledCall>> scheduled;
-  request.work = [work = work_, timeout = *timeout_, progress = progress_, hasBegun = call.hasBegun,
-                  self = scheduled.get_future().share()](ThreadLease& lease,
-                                                         PyplexInterruptTarget* target) {
-    const TimeLimit limit(lease.worker().scheduler().timer(), timeout, self.get());
-    {
-      const std::lock_guard lock(progress->mutex);
-      *hasBegun = true;
-    }
-    progress->changed.notify_all();
-    return work(lease, target);
-  };
   call.scheduled = ScheduledCall::start(scheduler, std::move(request));
-  scheduled.set_value(call.scheduled);
   return call;
 }
 

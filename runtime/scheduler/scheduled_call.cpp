@@ -36,6 +36,8 @@ ScheduledCall::ScheduledCall(Scheduler& scheduler, CallRequest request, ResultCa
       hasCallback_(static_cast<bool>(done)),
       whose_(whose),
       request_(std::move(request)),
+      wanted_(request_.worker != nullptr ? request_.worker->slot().worker
+                                         : std::weak_ptr<Worker>()),
       done_(std::move(done)) {
   scheduler.host().requireNoFork();
   const bool canEndEarly =
@@ -87,7 +89,7 @@ std::shared_ptr<ScheduledCall> ScheduledCall::start(Scheduler& scheduler, CallRe
   Worker& worker = held->worker();
   if (!held->isInsideInterpreter() || call->request_.thread) {
     // A lease of its own keeps the interpreter out of rotation if the call outlasts the session.
-    if (!Pool::retain(worker.slot())) throwShutdown();
+    if (!Pool::retain(worker.slot())) worker.throwClosed();
     call->wake(&worker.slot());
     return call;
   }
@@ -175,9 +177,14 @@ void ScheduledCall::wake(Slot* slot) noexcept {
   if (wasShed()) return expire(Reason::Shed);
   const std::exception_ptr error = catchAll([&] {
     const std::shared_ptr<Worker> worker = slot != nullptr ? slot->worker.lock() : nullptr;
+    // A stream's next step, say, has been waiting for an interpreter that is no more.
+    const std::shared_ptr<Worker> wanted = wanted_.lock();
+    if (!worker && wanted && !request_.skipsStuck) wanted->throwClosed();
     if (!worker || !markDispatched(worker)) throwShutdown();
     base::TaskQueue& tasks = request_.thread ? *request_.thread->queue() : worker->tasks();
-    if (!tasks.post([self, slot] { self->run(*slot); })) throwShutdown();
+    if (worker->hasCrashed() || !tasks.post([self, slot] { self->run(*slot); })) {
+      worker->throwClosed();
+    }
   });
   if (!error) return;
   markEnded();

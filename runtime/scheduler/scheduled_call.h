@@ -89,6 +89,7 @@ class ScheduledCall final : public Waiter, public std::enable_shared_from_this<S
   const Callback whose_;
   /// The mutex guards its work, keepAlive, onExpired and times. The rest is constant.
   CallRequest request_;
+  const std::weak_ptr<Worker> wanted_;
   std::optional<CallList::Position> tracked_;
   std::optional<CallList::Position> cancellable_;
   /// Dropped by whoever takes the call out of the pool's queue.

@@ -28,6 +28,7 @@ void runWaitingCallbacks(const std::shared_ptr<base::TaskQueue>& closedQueue) {
 Scheduler::Scheduler(const InterpreterOptions& options)
     : host_(std::make_shared<Host>(options.logger)),
       gracePeriod_(options.gracePeriod),
+      replacesCrashed_(options.crashes.maxReplacements != 0),
       pool_(options.sessionsPerInterpreter, options.maxQueuedCalls),
       maxOpenStreams_(options.maxOpenStreams) {}
 

@@ -73,14 +73,19 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   Pool& pool() noexcept { return pool_; }
   base::Timer& timer() noexcept { return timer_; }
 
-  /// Runs when an interpreter becomes stuck, on the timer's thread. Set it before any is started.
+  bool replacesCrashed() const noexcept { return replacesCrashed_; }
+
+  /// These run when an interpreter becomes stuck, and when one has crashed. They must not block.
+  /// Set them before any is started.
   std::function<void(const std::shared_ptr<Worker>&)> onStuck;
+  std::function<void(const std::shared_ptr<Worker>&)> onCrash;
 
  private:
   friend class ScheduledCall;
 
   const std::shared_ptr<Host> host_;
   const std::chrono::milliseconds gracePeriod_;
+  const bool replacesCrashed_;
   Pool pool_;
   base::Timer timer_;
   base::TaskThreads notifier_;

@@ -176,12 +176,14 @@ std::size_t ThreadLease::preferredIndex() noexcept {
   return record != nullptr && record->latest != nullptr ? record->latest->worker_->index() : 0;
 }
 
-Value ThreadLease::run(const Operation& operation, ArgumentEncoder& arguments) const {
+Value ThreadLease::run(Operation operation, ArgumentEncoder& arguments) const {
+  if (operation.model == 0) operation.model = loadingModel;
   if (isInsideInterpreter()) return worker_->call(operation, arguments, Engine::Entry::Nested);
   if (runsHere_) return worker_->call(operation, arguments, Engine::Entry::TopLevel);
-  // Without a deadline, wait() returns only once the work has ended, so the work may borrow.
+  // Without a deadline, wait() returns only once the work has ended or has been stopped by a crash,
+  // so the work may borrow.
   const auto work = [&](ThreadLease& there, PyplexInterruptTarget*) {
-    return there.run(operation, arguments);
+    return there.worker().call(operation, arguments, Engine::Entry::Nested);
   };
   return ScheduledCall::start(worker_->scheduler(), {.work = work, .worker = worker_.get()})
       ->wait();
@@ -212,7 +214,7 @@ ThreadLease& leaseFor(const Obj& object) {
   if (!object) throw InvalidArgument("the Obj refers to nothing");
   const Engine& engine = Access::ref(object)->engine();
   if (ThreadLease* lease = ThreadLease::find(engine)) return *lease;
-  if (Worker::of(object).hasFinished()) throwShutdown();
+  if (Worker::of(object).hasFinished()) engine.throwClosed();
   throw SessionError("the Obj belongs to interpreter " + std::to_string(engine.index()) +
                      ", on which this thread holds no session");
 }

@@ -37,7 +37,7 @@ class ThreadLease {
 
   /// Runs an operation, on this thread or on the interpreter's own. The choice stays the same
   /// throughout a session, because torch keeps its modes for each thread.
-  Value run(const Operation& operation, ArgumentEncoder& arguments) const;
+  Value run(Operation operation, ArgumentEncoder& arguments) const;
   /// Makes the session's later operations wait behind a late call on the interpreter's thread.
   void stopRunningHere() noexcept { runsHere_ = false; }
 
@@ -46,6 +46,9 @@ class ThreadLease {
   bool isInsideInterpreter() const noexcept { return callbackDepth_ != 0; }
   /// Notes the thread's Python thread state, to be released when the thread ends.
   void keepThreadState(void* state) noexcept { threadState_ = state; }
+
+  /// The Operation::model of the operations that name none, while a replica loads.
+  std::uint64_t loadingModel = 0;
 
  private:
   friend class CallbackScope;

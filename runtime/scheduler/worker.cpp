@@ -39,18 +39,21 @@ Worker::~Worker() {
 }
 
 std::future<void> Worker::launch(std::vector<std::string> environment) {
-  std::promise<void> started;
-  std::future<void> outcome = started.get_future();
   const std::lock_guard lock(mutex_);
-  mainThread_ = explainingThreadFailure([&] {
-    return std::thread(&Worker::runMainThread, shared(), std::move(environment),
-                       std::move(started));
-  });
+  std::future<void> outcome = started_.emplace().get_future();
+  mainThread_ = explainingThreadFailure(
+      [&] { return std::thread(&Worker::runMainThread, shared(), std::move(environment)); });
   return outcome;
 }
 
-void Worker::runMainThread(std::vector<std::string> environment,
-                           std::promise<void> started) noexcept {
+void Worker::reportStart(const std::exception_ptr& error) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (!started_) return;
+  error ? started_->set_exception(error) : started_->set_value();
+  started_.reset();
+}
+
+void Worker::runMainThread(std::vector<std::string> environment) noexcept {
   // With several sessions at once, these serve tasks beside the main thread.
   std::vector<std::thread> helpers;
   try {
@@ -63,10 +66,10 @@ void Worker::runMainThread(std::vector<std::string> environment,
     while (helpers.size() + 1 < options().sessionsPerInterpreter) {
       helpers.emplace_back([this] { tasks_.serve(); });
     }
-    started.set_value();
+    reportStart(nullptr);
   } catch (...) {
     stop();
-    started.set_exception(std::current_exception());
+    reportStart(std::current_exception());
   }
   tasks_.serve();
   for (std::thread& helper : helpers) helper.join();
@@ -81,11 +84,14 @@ void Worker::stop() noexcept {
   tasks_.close();
 }
 
-void Worker::abandon() noexcept {
+void Worker::onCrash() noexcept {
+  scheduler_->pool().retire(slot_);
   stop();
+  catchAll([this] { scheduler_->onCrash(shared()); });
+  reportStart(catchAll([this] { throwClosed(); }));
   while (const auto call = calls_.take()) call->abandon();
   tasks_.clear();
-  // Its threads never end.
+  // Its threads may never end.
   const std::lock_guard lock(mutex_);
   if (mainThread_.joinable()) mainThread_.detach();
   hasFinished_.store(true, std::memory_order_release);

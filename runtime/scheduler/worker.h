@@ -56,8 +56,6 @@ class Worker final : public Engine {
 
   /// The calls that have been dispatched to it, which it keeps only where crashes are contained.
   CallList& calls() noexcept { return calls_; }
-  /// Takes the interpreter out of use after its code has been stopped, and fails those calls.
-  void abandon() noexcept;
 
   /// The tasks of the interpreter's own threads.
   base::TaskQueue& tasks() noexcept { return tasks_; }
@@ -69,8 +67,11 @@ class Worker final : public Engine {
  private:
   void keepThreadState(void* state) noexcept override;
   void requestFlush() noexcept override;
+  void onCrash() noexcept override;
+  /// Only the first call counts.
+  void reportStart(const std::exception_ptr& error) noexcept;
   void flushIfIdle(std::uint64_t flushesBefore) noexcept;
-  void runMainThread(std::vector<std::string> environment, std::promise<void> started) noexcept;
+  void runMainThread(std::vector<std::string> environment) noexcept;
 
   const std::shared_ptr<Scheduler> scheduler_;
   Slot& slot_;
@@ -78,10 +79,11 @@ class Worker final : public Engine {
   CallList calls_;
   std::atomic<bool> isFlushScheduled_{false};
 
-  /// Guards mainThread_, and writes to hasFinished_.
+  /// Guards mainThread_ and started_, and writes to hasFinished_.
   std::mutex mutex_;
   std::condition_variable finished_;
   std::thread mainThread_;
+  std::optional<std::promise<void>> started_;
   std::atomic<bool> hasFinished_{false};
 };
 

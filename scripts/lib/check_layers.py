@@ -19,7 +19,8 @@ from pathlib import Path
 # A component with none is one layer.
 LAYERS = {
     "base": "",
-    "loader": "include thread_hook arch support elf heap tls link libc teardown namespace",
+    "loader": "include thread_hook crash_hook arch support elf heap tls link libc teardown "
+    "namespace crashes",
     "interpreter": "",
     "runtime": "include values archive python engine scheduler replicas batching manager api "
     "diagnostics",
@@ -34,7 +35,8 @@ LAYERS = {
 # What each component may include from the others. The rest of those is private.
 ALLOWED = {
     "loader": "base",
-    "runtime": "base loader/include loader/thread_hook.h interpreter/bridge_abi.h "
+    "runtime": "base loader/include loader/thread_hook.h loader/crash_hook.h "
+    "interpreter/bridge_abi.h "
     "interpreter/dlpack_codes.h",
     "server": "base runtime/include",
     "tools": "base runtime/include server compiler/sources.h",

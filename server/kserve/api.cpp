@@ -164,7 +164,7 @@ void Api::load(const Route& route, const Json::Members& members, const Reply& re
 }
 
 Response Api::live() const {
-  const std::vector<InterpreterPool*> pools = services_.pools.all();
+  const auto pools = services_.pools.all();
   const bool isLost =
       std::any_of(pools.begin(), pools.end(), std::mem_fn(&InterpreterPool::isLost));
   return probeResponse(JsonWriter().beginObject(), "live",
@@ -201,12 +201,9 @@ Response Api::modelReady(const Route& route) const {
 Response Api::metrics() const {
   Snapshot now{
       services_.models.readiness(), {}, services_.bodies.used(), services_.models.queueStats()};
-  for (const InterpreterPool* pool : services_.pools.all()) {
-    const ManagerStats stats = pool->manager().stats();
-    now.pools.push_back(
-        {pool->python(), stats.interpreters - std::min(stats.busy, stats.interpreters),
-         stats.busy - std::min(stats.stuck, stats.busy), stats.stuck, pool->admitted(),
-         stats.replacements, stats.compiledCalls, stats.eagerFallbacks});
+  for (const auto& [python, sum] : services_.pools.stats()) {
+    now.pools.push_back({python, sum.idle, sum.busy, sum.stuck, sum.requests, sum.replacements,
+                         sum.compiledCalls, sum.eagerFallbacks, sum.crashes});
   }
   return {Status::Ok, services_.metrics.render(now), "text/plain; version=0.0.4; charset=utf-8"};
 }

@@ -40,8 +40,9 @@ void readScheduling(const Json::Members& parameters, InferenceRequest& request) 
     request.timeout = static_cast<double>(timeout) / 1e6;
   }
   if (const std::uint64_t priority = read("priority")) {
+    constexpr int kUsualPriority = 2;
     constexpr std::uint64_t kLast = std::numeric_limits<int>::max();
-    request.priority = -static_cast<int>(std::min(priority, kLast));
+    request.priority = kUsualPriority - static_cast<int>(std::min(priority, kLast));
   }
 }
 

@@ -3,16 +3,31 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "base/clock.h"
 #include "server/errors.h"
 #include "server/seconds.h"
 #include "server/telemetry/log.h"
 
 namespace pyplex::server {
 
-InterpreterPool::InterpreterPool(const ServerOptions& options, const std::string& python)
-    : options_(options), manager_(managerOptions(python)) {}
+PoolStats& PoolStats::operator+=(const PoolStats& other) noexcept {
+  idle += other.idle;
+  busy += other.busy;
+  stuck += other.stuck;
+  requests += other.requests;
+  replacements += other.replacements;
+  crashes += other.crashes;
+  compiledCalls += other.compiledCalls;
+  eagerFallbacks += other.eagerFallbacks;
+  return *this;
+}
 
-InterpreterOptions InterpreterPool::managerOptions(const std::string& python) {
+InterpreterPool::InterpreterPool(const ServerOptions& options, const std::string& python,
+                                 std::atomic<bool>& hasLostInterpreter)
+    : options_(options), manager_(managerOptions(python, hasLostInterpreter)) {}
+
+InterpreterOptions InterpreterPool::managerOptions(const std::string& python,
+                                                   std::atomic<bool>& hasLostInterpreter) {
   InterpreterOptions pool = options_.pool;
   pool.python = python;
   pool.imports.emplace_back("torch");
@@ -29,6 +44,16 @@ InterpreterOptions InterpreterPool::managerOptions(const std::string& python) {
       options_.maxReplacements,
       std::chrono::ceil<std::chrono::milliseconds>(fromSeconds(options_.replaceAfter)),
       [this](std::size_t index, const std::exception_ptr& error) { logReplacement(index, error); }};
+  pool.crashes = {
+      options_.onCrash != OnCrash::Exit,
+      options_.onCrash == OnCrash::Replace ? options_.maxCrashes : 0,
+      [&hasLostInterpreter](std::size_t index, const std::string& cause, bool willBeReplaced) {
+        log(LogLevel::Error, "interpreter_crashed",
+            {{"interpreter", static_cast<std::int64_t>(index)},
+             {"cause", cause},
+             {"action", willBeReplaced ? "replace" : "drain"}});
+        if (!willBeReplaced) hasLostInterpreter = true;
+      }};
   return pool;
 }
 
@@ -71,38 +96,23 @@ bool InterpreterPool::isLost() const {
   return !expectsReplacement && !canServe();
 }
 
-InterpreterPool& InterpreterPools::get(const std::string& python) {
-  const std::string& name = python.empty() ? options_.pool.python : python;
-  const auto known = [&] {
-    const std::lock_guard lock(mutex_);
-    return byName_.contains(name) ? byName_[name] : nullptr;
-  };
-  if (InterpreterPool* pool = known()) return *pool;
-  const std::lock_guard starting(startMutex_);
-  if (InterpreterPool* pool = known()) return *pool;
-
-  const Clock::time_point start = Clock::now();
-  const std::string executable = resolvePython(name);
-  for (InterpreterPool* pool : all()) {
-    const std::lock_guard lock(mutex_);
-    if (pool->python() == executable) return *(byName_[name] = pool);
-  }
-  auto started = std::make_unique<InterpreterPool>(options_, name);
-  const InterpreterOptions& inForce = started->manager().options();
-  log(LogLevel::Info, "interpreters_started",
-      {{"python", inForce.python},
-       {"interpreters", static_cast<std::int64_t>(inForce.interpreters)},
-       {"compute_threads", static_cast<std::int64_t>(inForce.computeThreads)},
-       {"seconds", secondsSince(start)}});
-  const std::lock_guard lock(mutex_);
-  return *(byName_[name] = pools_.emplace_back(std::move(started)).get());
+PoolStats InterpreterPool::stats() const {
+  const ManagerStats now = manager_.stats();
+  return {now.interpreters - std::min(now.busy, now.interpreters),
+          now.busy - std::min(now.stuck, now.busy),
+          now.stuck,
+          admitted_,
+          now.replacements,
+          now.crashes,
+          now.compiledCalls,
+          now.eagerFallbacks};
 }
 
-std::vector<InterpreterPool*> InterpreterPools::all() const {
-  const std::lock_guard lock(mutex_);
-  std::vector<InterpreterPool*> all;
-  for (const auto& pool : pools_) all.push_back(pool.get());
-  return all;
+bool InterpreterPool::shutDown() const {
+  // A stuck call may never end.
+  constexpr std::chrono::milliseconds kBriefly{1000};
+  const bool isStuck = manager_.stats().stuck > 0;
+  return manager_.shutdown(base::fromNow(isStuck ? kBriefly : options_.pool.shutdownTimeout));
 }
 
 }  // namespace pyplex::server

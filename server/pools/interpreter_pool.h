@@ -1,22 +1,28 @@
-// The pools of interpreters: one for each Python environment that a model asks for.
 #pragma once
 
 #include <pyplex/manager.h>
 
 #include <atomic>
 #include <cstddef>
-#include <map>
+#include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
-#include <vector>
 
 #include "server/options.h"
 
 namespace pyplex::server {
 
-/// One manager, which replaces its stuck interpreters, and the bound on its queue of requests.
-/// Any thread may use it.
+struct PoolStats {
+  PoolStats& operator+=(const PoolStats& other) noexcept;
+
+  // Right now:
+  std::size_t idle = 0, busy = 0, stuck = 0, requests = 0;
+  // Since the start:
+  std::uint64_t replacements = 0, crashes = 0, compiledCalls = 0, eagerFallbacks = 0;
+};
+
+/// One manager, which replaces its stuck and crashed interpreters, and the bound on its queue of
+/// requests. Any thread may use it.
 class InterpreterPool {
  public:
   struct Leave {
@@ -29,49 +35,33 @@ class InterpreterPool {
   /// A request's place in the queue, which it keeps while it runs.
   using Admission = std::unique_ptr<InterpreterPool, Leave>;
 
-  /// Starts the interpreters. Throws StartError.
-  InterpreterPool(const ServerOptions& options, const std::string& python);
+  /// Starts the interpreters. It sets `hasLostInterpreter` if one crashes and is not replaced.
+  /// Throws StartError.
+  InterpreterPool(const ServerOptions& options, const std::string& python,
+                  std::atomic<bool>& hasLostInterpreter);
 
   const InterpreterManager& manager() const noexcept { return manager_; }
   const std::string& python() const { return manager_.options().python; }
 
   /// `ofModel` counts the model's own requests. Throws RequestError if the queue is full.
   Admission admit(std::atomic<std::size_t>& ofModel);
-  std::size_t admitted() const noexcept { return admitted_; }
+  PoolStats stats() const;
 
   /// Whether any interpreter is not stuck.
   bool canServe() const;
   /// Whether only a restart can help: all are stuck, and the replacements are spent or one hangs.
   bool isLost() const;
+  /// Returns false if an interpreter is still busy after its time.
+  bool shutDown() const;
 
  private:
-  InterpreterOptions managerOptions(const std::string& python);
+  InterpreterOptions managerOptions(const std::string& python,
+                                    std::atomic<bool>& hasLostInterpreter);
   void logReplacement(std::size_t index, const std::exception_ptr& error) const;
 
   const ServerOptions& options_;
   std::atomic<std::size_t> admitted_{0};
   InterpreterManager manager_;
-};
-
-/// Each pool starts when a model first needs it, and then stays.
-class InterpreterPools {
- public:
-  explicit InterpreterPools(const ServerOptions& options) : options_(options) {}
-
-  /// An empty `python` is the default. Any thread may call it. Throws StartError.
-  InterpreterPool& get(const std::string& python);
-  /// Any thread may call it.
-  std::vector<InterpreterPool*> all() const;
-
- private:
-  const ServerOptions& options_;
-  /// Held while a pool starts, so that two models do not both start it.
-  std::mutex startMutex_;
-  /// Guards byName_ and pools_.
-  mutable std::mutex mutex_;
-  /// The pool for each name that get() has resolved, so that a reload need not ask again.
-  std::map<std::string, InterpreterPool*> byName_;
-  std::vector<std::unique_ptr<InterpreterPool>> pools_;
 };
 
 }  // namespace pyplex::server

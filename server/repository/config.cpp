@@ -164,10 +164,10 @@ std::optional<std::uint64_t> versionNumber(std::string_view name) {
 
 ModelConfig parseConfig(std::string_view text, std::size_t maxBodyBytes) {
   const JsonDocument document(text, "the configuration");
-  const Json::Members members =
-      settingsOf(document.root(), "the configuration",
-                 {"pickle", "method", "eval", "python", "inputs", "outputs", "batching", "warmup",
-                  "request_timeout", "load_timeout", "versions", "priority", "max_concurrency"});
+  const Json::Members members = settingsOf(
+      document.root(), "the configuration",
+      {"pickle", "method", "eval", "python", "inputs", "outputs", "batching", "warmup",
+       "request_timeout", "load_timeout", "versions", "priority", "max_concurrency", "isolate"});
   ModelConfig config;
   for (const auto& [key, value] : members) {
     if (key == "pickle") config.pickle = readPickleName(value);
@@ -180,6 +180,7 @@ ModelConfig parseConfig(std::string_view text, std::size_t maxBodyBytes) {
     if (key == "request_timeout") config.requestTimeout = readSeconds(value, key);
     if (key == "load_timeout") config.loadTimeout = readSeconds(value, key);
     if (key == "versions") config.versions = readVersions(value);
+    if (key == "isolate") config.isolate = value.toBool(key);
     if (key == "priority") config.queue.priority = readPriority(value);
     if (key == "max_concurrency") config.queue.maxConcurrency = value.toInt(key, 1);
   }

@@ -44,6 +44,8 @@ struct ModelConfig {
   std::optional<double> loadTimeout;
   VersionPolicy versions;
   QueueOptions queue;
+  /// Whether it gets interpreters of its own. Unset means if loading it shows that it needs them.
+  std::optional<bool> isolate;
 };
 
 /// Empty unless the name is all digits.

@@ -20,18 +20,18 @@ bool LoadSchedule::shouldLoad(Trigger trigger, const ModelFiles& files,
   if (!hasChanged && trigger == Trigger::Timer) return isDue(now);
   if (!hasChanged && trigger == Trigger::Signal && failures_ == 0) return false;
   tried_ = files;
-  failures_ = timeouts_ = 0;
+  failures_ = costlyFailures_ = 0;
   return true;
 }
 
 void LoadSchedule::succeeded() noexcept {
-  failures_ = timeouts_ = 0;
+  failures_ = costlyFailures_ = 0;
   retryAt_.reset();
 }
 
-void LoadSchedule::failed(bool timedOut) noexcept {
+void LoadSchedule::failed(bool costAnInterpreter) noexcept {
   retryAt_ = Clock::now() + backOff(++failures_);
-  if (timedOut && ++timeouts_ >= kMaxTimeouts) retryAt_.reset();
+  if (costAnInterpreter && ++costlyFailures_ >= kMaxCostlyFailures) retryAt_.reset();
 }
 
 void LoadSchedule::cancel() {

@@ -34,7 +34,7 @@ class LoadSchedule {
   /// Whether to load these files now. If so, succeeded(), failed() or cancel() must follow.
   bool shouldLoad(Trigger trigger, const ModelFiles& files, Clock::duration settleTime);
   void succeeded() noexcept;
-  void failed(bool timedOut) noexcept;
+  void failed(bool costAnInterpreter) noexcept;
   /// For an unload: nothing is loaded until the files differ from the latest that were seen.
   void cancel();
 
@@ -46,8 +46,9 @@ class LoadSchedule {
   int attempt() const noexcept { return failures_ + 1; }
 
  private:
-  /// A load that hangs in native code costs an interpreter each time, so these retries end.
-  static constexpr int kMaxTimeouts = 3;
+  /// A load that hangs or crashes in native code costs an interpreter each time, so these retries
+  /// end.
+  static constexpr int kMaxCostlyFailures = 3;
 
   /// The files of the latest load.
   std::optional<ModelFiles> tried_;
@@ -56,7 +57,7 @@ class LoadSchedule {
   Clock::time_point settledAt_;
   std::optional<Clock::time_point> retryAt_;
   int failures_ = 0;
-  int timeouts_ = 0;
+  int costlyFailures_ = 0;
   /// Whether cancel() came before any files were seen, so that the first ones are no change.
   bool skipsFirstFiles_ = false;
 };

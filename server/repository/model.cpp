@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "server/errors.h"
+#include "server/repository/isolation.h"
 #include "server/seconds.h"
 #include "server/telemetry/log.h"
 
@@ -23,18 +24,25 @@ std::vector<TensorSpec> specsOf(const std::vector<NamedTensor>& tensors) {
 }  // namespace
 
 Model::Model(std::string name, VersionFiles files, ModelConfig config, const ServerOptions& options,
-             InterpreterPool& pool, std::shared_ptr<ModelMetrics> metrics, bool rolling)
+             InterpreterPools& pools, std::shared_ptr<ModelMetrics> metrics, bool rolling)
     : name_(std::move(name)),
       files_(std::move(files)),
       config_(std::move(config)),
-      pool_(pool),
       metrics_(std::move(metrics)),
       specs_{config_.inputs, config_.outputs} {
   config_.requestTimeout = config_.requestTimeout.value_or(options.requestTimeout);
   const double loadTimeout = config_.loadTimeout.value_or(options.loadTimeout);
   try {
     // One interpreter goes first, so that a load that hangs takes no other with it.
-    load(fromSeconds(loadTimeout));
+    pool_ = loadInSuitablePool(pools, name_, config_, [&](const InterpreterManager& manager) {
+      const Package package = manager.loadPackage(files_.model);
+      requireUnchanged(files_);
+      // The deadline is set once there is a session, so that waiting for one does not count.
+      return [this, package, loadTimeout](auto onSideEffect) {
+        load(package, {.deadline = Clock::now() + fromSeconds(loadTimeout),
+                       .onSideEffect = std::move(onSideEffect)});
+      };
+    });
     warmUp({.rolling = rolling, .timeout = fromSeconds(loadTimeout)});
   } catch (const DeadlineExceeded&) {
     throw RequestError("loading and warming " + files_.model + " took more than " +
@@ -45,19 +53,15 @@ Model::Model(std::string name, VersionFiles files, ModelConfig config, const Ser
   if (config_.batching) batcher_.emplace(callable_, batcherOptions());
 }
 
-void Model::load(Clock::duration timeout) {
-  const Package package = pool_.manager().loadPackage(files_.model);
-  requireUnchanged(files_);
+void Model::load(const Package& package, LoadOptions options) {
   kind_ = package.kind();
-  // The calls below use this session, so waiting for it does not count towards their deadline.
-  const InterpreterSession session = pool_.manager().acquire();
-  const Clock::time_point deadline = Clock::now() + timeout;
-  callable_ =
-      package.load({.pickle = config_.pickle, .eval = config_.callsEval, .deadline = deadline});
+  options.pickle = config_.pickle;
+  options.eval = config_.callsEval;
+  callable_ = package.load(options);
   if (!config_.method.empty()) callable_ = callable_.method(config_.method);
   Signature signature;
   try {
-    signature = callable_.signature({.deadline = deadline});
+    signature = callable_.signature({.deadline = options.deadline});
   } catch (const InvalidArgument& error) {
     throw Error(error.summary() + ". Set \"pickle\" or \"method\" for this model");
   }

@@ -14,7 +14,7 @@
 
 #include "server/inference/binding.h"
 #include "server/inference/outputs.h"
-#include "server/pools/interpreter_pool.h"
+#include "server/pools/interpreter_pools.h"
 #include "server/repository/files.h"
 #include "server/telemetry/metrics.h"
 
@@ -35,12 +35,12 @@ class Model {
   /// Loads it. With `rolling`, it takes at most half of the interpreters at a time. Other
   /// models may be loading meanwhile. A timeout is a RequestError of the kind DeadlineExceeded.
   Model(std::string name, VersionFiles files, ModelConfig config, const ServerOptions& options,
-        InterpreterPool& pool, std::shared_ptr<ModelMetrics> metrics, bool rolling);
+        InterpreterPools& pools, std::shared_ptr<ModelMetrics> metrics, bool rolling);
 
   const std::string& name() const noexcept { return name_; }
   const VersionFiles& files() const noexcept { return files_; }
   PackageKind kind() const noexcept { return kind_; }
-  InterpreterPool& pool() const noexcept { return pool_; }
+  InterpreterPool& pool() const noexcept { return *pool_; }
   ModelMetrics& metrics() const noexcept { return *metrics_; }
   /// In seconds.
   double requestTimeout() const noexcept { return *config_.requestTimeout; }
@@ -54,12 +54,12 @@ class Model {
   void infer(std::vector<NamedTensor> inputs, const Reserve& reserve, const CallOptions& options,
              Done done);
   /// Throws RequestError if the queue is full. The place must not outlive the model.
-  InterpreterPool::Admission admit() { return pool_.admit(admitted_); }
+  InterpreterPool::Admission admit() { return pool_->admit(admitted_); }
   QueueStats queueStats() const { return callable_.queueStats(); }
 
  private:
-  /// Reads the files, and loads the model in one interpreter.
-  void load(Clock::duration timeout);
+  /// Loads the model in one interpreter, which this thread holds.
+  void load(const Package& package, LoadOptions options);
   void warmUp(const WarmUpOptions& options);
   BatcherOptions batcherOptions() const;
   /// Fills in what the configuration left out, from the first call that succeeds.
@@ -68,7 +68,7 @@ class Model {
   const std::string name_;
   const VersionFiles files_;
   ModelConfig config_;
-  InterpreterPool& pool_;
+  PoolUse pool_;
   const std::shared_ptr<ModelMetrics> metrics_;
   PackageKind kind_{};
   ReplicatedObj callable_;

@@ -342,7 +342,7 @@ void ModelManager::run(const std::string& name, const PendingLoad& load) {
   entry.isExpected = entry.isExpected || !entry.versions.empty();
   if (failures.empty()) return entry.schedule.succeeded();
   entry.schedule.failed(std::any_of(failures.begin(), failures.end(), [](const auto& failure) {
-    return failure.cause.kind == ErrorKind::DeadlineExceeded;
+    return failure.cause.kind == ErrorKind::DeadlineExceeded || failure.cause.isCrash;
   }));
   throw cannotLoad(name, failures[0].cause.message);
 }

@@ -115,12 +115,12 @@ class Rollout {
     if (!files.error.empty()) throw Error(files.error);
     const ServerOptions& options = services_.options;
     ModelConfig config = readConfig(files, options.maxBodyBytes);
-    InterpreterPool& pool = services_.pools.get(config.python);
     // If a copy is still under way, the files change meanwhile, and the Model then refuses them.
     std::this_thread::sleep_for(fromSeconds(secondsUntilSettled(files, options.settleTime)));
     const Clock::time_point start = Clock::now();
-    auto model = std::make_shared<Model>(plan_.name, files, std::move(config), options, pool,
-                                         services_.metrics.forModel(plan_.name), plan_.isRolling);
+    auto model =
+        std::make_shared<Model>(plan_.name, files, std::move(config), options, services_.pools,
+                                services_.metrics.forModel(plan_.name), plan_.isRolling);
     log(LogLevel::Info, "model_loaded",
         {{"model", plan_.name},
          {"version", files.version},

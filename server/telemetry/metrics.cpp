@@ -161,7 +161,9 @@ std::vector<prometheus::MetricFamily> collect(const Snapshot& now) {
                            "Inference requests that are waiting or running.");
   auto& replacements =
       declare(registry, prometheus::BuildCounter(), "pyplex_interpreter_replacements_total",
-              "Attempts to replace a stuck interpreter.");
+              "Attempts to replace a stuck or crashed interpreter.");
+  auto& crashes = declare(registry, prometheus::BuildCounter(), "pyplex_interpreter_crashes_total",
+                          "Crashes that the server has outlived.");
   auto& regions = declare(registry, prometheus::BuildCounter(), "pyplex_region_calls_total",
                           "Calls of optimised models' compiled modules, by how they ran.");
   declare(registry, prometheus::BuildGauge(), "pyplex_request_body_bytes",
@@ -176,6 +178,7 @@ std::vector<prometheus::MetricFamily> collect(const Snapshot& now) {
     }
     requests.Add({{"python", pool.python}}).Set(static_cast<double>(pool.requests));
     replacements.Add({{"python", pool.python}}).Increment(static_cast<double>(pool.replacements));
+    crashes.Add({{"python", pool.python}}).Increment(static_cast<double>(pool.crashes));
     for (const auto& [mode, count] :
          {std::pair{"compiled", pool.compiledCalls}, {"eager", pool.eagerFallbacks}}) {
       regions.Add({{"python", pool.python}, {"mode", mode}}).Increment(static_cast<double>(count));

@@ -27,7 +27,7 @@ struct Snapshot {
   struct Pool {
     std::string python;
     std::size_t idle, busy, stuck, requests, replacements;
-    std::uint64_t compiledCalls, eagerFallbacks;
+    std::uint64_t compiledCalls, eagerFallbacks, crashes;
   };
   std::map<std::string, bool> readiness;
   std::vector<Pool> pools;

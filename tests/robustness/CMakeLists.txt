@@ -29,3 +29,12 @@ set_tests_properties(robustness_faults_test robustness_every_fault
 
 set_tests_properties(robustness.endings PROPERTIES LABELS robustness)
 set_tests_properties(robustness.endings_slow robustness_every_fault PROPERTIES LABELS "robustness;full")
+
+add_library(crashes MODULE crashes.c)
+pyplex_target(crashes)
+target_compile_options(crashes PRIVATE -O0 -fopenmp)
+target_link_options(crashes PRIVATE -fopenmp)
+set_target_properties(crashes PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+pyplex_add_test(crashes_test SOURCES crashes_test.cpp)
+target_compile_definitions(crashes_test PRIVATE PYPLEX_TEST_CRASHES="$<TARGET_FILE:crashes>")
+add_dependencies(crashes_test crashes)

@@ -15,4 +15,5 @@ pyplex_add_test(
           stuck_test.cpp warm_up_test.cpp)
 
 pyplex_add_test(runtime_torch_test LABELS runtime LIBRARIES ${CMAKE_DL_LIBS}
-                SOURCES load_test.cpp tensor_test.cpp thread_modes_test.cpp torch_threads_test.cpp)
+                SOURCES load_test.cpp models_apart_test.cpp tensor_test.cpp thread_modes_test.cpp
+                        torch_threads_test.cpp)

@@ -61,6 +61,7 @@ class ServeCommand final : public Command {
   int run() override {
     readModels();
     readToken();
+    readOnCrash();
     const char* last = port_.data() + port_.size();
     const auto [end, error] = std::from_chars(port_.data(), last, options_.port);
     if (error != std::errc() || end != last) {
@@ -102,8 +103,13 @@ class ServeCommand final : public Command {
                "And then wait this long for open requests");
     addSeconds(app, "--replace-after", options_.replaceAfter,
                "Replace an interpreter that is stuck this long", Zero::Allowed);
-    addCount(app, "--max-replacements", options_.maxReplacements, "And do so at most this often",
-             Zero::Allowed);
+    addCount(app, "--max-replacements", options_.maxReplacements,
+             "And keep at most this many stuck ones", Zero::Allowed);
+    app.add_option("--on-crash", onCrash_,
+                   "If native code crashes: exit (the default), drain or replace")
+        ->type_name("ACTION");
+    addCount(app, "--max-crashes", options_.maxCrashes,
+             "Replace this many interpreters, then drain", Zero::Allowed);
   }
 
   void readModels() {
@@ -122,6 +128,14 @@ class ServeCommand final : public Command {
         throw UsageError("--model names '" + name + "' twice");
       }
     }
+  }
+
+  void readOnCrash() {
+    using enum server::OnCrash;
+    if (onCrash_ != "exit" && onCrash_ != "drain" && onCrash_ != "replace") {
+      throw UsageError("--on-crash needs exit, drain or replace, not '" + onCrash_ + "'");
+    }
+    options_.onCrash = onCrash_ == "exit" ? Exit : onCrash_ == "drain" ? Drain : Replace;
   }
 
   void readToken() {
@@ -144,6 +158,7 @@ class ServeCommand final : public Command {
   std::string port_ = std::to_string(options_.port);
   std::string tokenFile_;
   std::string logLevel_ = "info";
+  std::string onCrash_ = "exit";
   std::size_t maxBodyMib_ = options_.maxBodyBytes >> 20;
   std::size_t maxTotalBodyMib_ = options_.maxTotalBodyBytes >> 20;
   std::size_t networkThreads_ = 0;

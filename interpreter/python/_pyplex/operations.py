@@ -13,16 +13,19 @@ import threading  # noqa: F401
 
 import _pyplex_native
 
-from _pyplex import errors, interrupts  # noqa: F401  (an interruption cannot wait for an import)
+from _pyplex import (  # noqa: F401  (an interruption cannot wait for an import)
+    errors,
+    interrupts,
+    torch_watcher,
+)
 from _pyplex.modules import register_function, register_source  # noqa: F401
 from _pyplex.process import protect_host  # noqa: F401
-from _pyplex.torch_watcher import TorchFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
-sys.meta_path.insert(1, TorchFinder())  # after the importer of registered modules
+torch_watcher.watch()
 
 get_attribute = builtins.getattr
 has_attribute = builtins.hasattr

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import pkgutil
+import re
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -150,6 +151,22 @@ def set_autocast_dtype(device: str, dtype: Any) -> None:
         torch.set_autocast_dtype(device, dtype)
     else:
         (torch.set_autocast_cpu_dtype if device == "cpu" else torch.set_autocast_gpu_dtype)(dtype)
+
+
+def operator_names() -> list[str]:
+    """All."""
+    return sys.modules["torch"]._C._dispatch_get_all_op_names()
+
+
+def python_kernels() -> list[str]:
+    """All: what torch.library has registered, each as namespace/operator/dispatch key."""
+    return list(getattr(sys.modules.get("torch.library"), "_impls", ()))
+
+
+def global_hook_ids() -> list[object]:
+    """All: the hooks that run for every nn.Module."""
+    names = vars(sys.modules["torch.nn.modules.module"])
+    return [key for name in names if re.fullmatch("_global_.*_hooks", name) for key in names[name]]
 
 
 def fx_sources() -> dict[str, str]:

@@ -4,6 +4,7 @@
 #include <pyplex/replicated_obj.h>
 #include <pyplex/session.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -43,6 +44,10 @@ struct LoadOptions {
   /// When to give up on the first replica with DeadlineExceeded. An interpreter that is added later
   /// gets at least as much time to load and warm its own.
   std::optional<Clock::time_point> deadline{};
+  /// Told of each thing that the first replica's code changes for every model in its interpreter,
+  /// such as "defines the operator ops::scale", even if the load then fails. Such a model needs a
+  /// manager of its own.
+  std::function<void(const std::string& effect)> onSideEffect{};
 };
 
 /// Any thread may use it. It holds a checked copy of the file, so the file may change or go.

@@ -1,4 +1,4 @@
-#include "runtime/diagnostics/signal_stack.h"
+#include "runtime/engine/signal_stack.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
