@@ -7,7 +7,18 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import call, http_load, machine, memory, pool, report, starting, throughput, tls
+from benchmarks import (
+    call,
+    http_load,
+    machine,
+    memory,
+    overload,
+    pool,
+    report,
+    starting,
+    throughput,
+    tls,
+)
 from benchmarks.results import Result, read_results
 from benchmarks.settings import (
     CORES,
@@ -36,6 +47,7 @@ MEASURES = {
     "optimized-weights": memory.measure_optimized_weights,
     "interpreter": memory.measure_interpreter,
     "http": http_load.measure,
+    "overload": overload.measure,
 }
 
 

@@ -99,6 +99,15 @@ def one_layer(folder: Path) -> Workload:
     return _export("One linear layer", folder / "layer.pt", nn.Linear(32, 32), torch.randn(1, 32))
 
 
+def deep_network(folder: Path) -> Workload:
+    """Takes tens of milliseconds on a small input, so a load generator costs little beside it."""
+    torch.manual_seed(0)
+    layers = [part for _ in range(100) for part in (nn.Linear(256, 256), nn.Tanh())]
+    spread = nn.Linear(32, 256 * 256), nn.Unflatten(1, (256, 256))
+    model = nn.Sequential(*spread, *layers, nn.Linear(256, 1))
+    return _export("A deep network", folder / "deep.pt", model, torch.randn(1, 32))
+
+
 def decoding(folder: Path) -> Workload:
     torch.manual_seed(0)
     # In double precision, other kernels' rounding is too small to change the beams' order.

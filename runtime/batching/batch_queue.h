@@ -51,6 +51,8 @@ class BatchQueue : public std::enable_shared_from_this<BatchQueue> {
     Stage stage = Stage::Filling;
     /// No further call joins part of a batch that has failed.
     bool isRerun = false;
+    /// What the scheduler was told as it was launched.
+    Deadline finishBy;
     Members members;
     std::size_t rows = 0;
     /// While it fills, when it leaves even if it is not full. While it runs, when it seems to hang.
@@ -86,7 +88,7 @@ class BatchQueue : public std::enable_shared_from_this<BatchQueue> {
   void finish(const BatchPtr& batch, Value result, std::exception_ptr error) noexcept;
   void adjustMaxRows(const Batch& batch, const Members& members);
   /// For calls whose batch gave no result that can be split. `error` is null if it gave one.
-  void recover(Members members, bool hasRun, const std::exception_ptr& error);
+  void recover(Members members, bool hasRun, Deadline finishBy, const std::exception_ptr& error);
   void requeue(std::span<const Member> members, bool isRerun);
   /// Applies `select` to the result, and returns whether a batch's result may be split.
   bool acceptResult(Value& result, std::size_t rows, bool isJoined);

@@ -81,7 +81,7 @@ CallRequest BatchQueue::requestFor(const BatchPtr& batch) {
   };
   CallRequest request =
       ReplicaSet::request(model_, std::move(work), CallOptions{.priority = first.priority});
-  request.finishBy = earliestDeadline(batch->members);
+  request.finishBy = batch->finishBy = earliestDeadline(batch->members);
   request.isCounted = false;
   return request;
 }
@@ -110,7 +110,8 @@ std::vector<Value> BatchQueue::begin(const BatchPtr& batch) {
 
 // One call that never ends would take the others' time too. But a batch that is merely slow may
 // still make it, where running again would not. So it is given up only when it has had most of its
-// time, and also far more than its calls would take one by one.
+// time, and also far more than its calls would take one by one. Its parts get less, to leave
+// time for their own parts.
 void BatchQueue::watchForHang(const BatchPtr& batch) {
   const Clock::duration longest =
       scheduler_.pool().longestRun(*Access::replicas(model_)->lane(), Access::method(model_));
@@ -118,7 +119,8 @@ void BatchQueue::watchForHang(const BatchPtr& batch) {
   const Deadline deadline = earliestDeadline(batch->members);
   if (!deadline) return;
   const Clock::duration patience =
-      std::max((*deadline - batch->started) / 4 * 3, longest * 2 * std::ssize(batch->members));
+      std::max((*deadline - batch->started) / 4 * (batch->isRerun ? 1 : 3),
+               longest * 2 * std::ssize(batch->members));
   batch->ticket =
       scheduler_.timer().schedule(base::fromNow(patience), [weak = weak_from_this(), batch] {
         const auto self = weak.lock();
@@ -149,7 +151,7 @@ void BatchQueue::finish(const BatchPtr& batch, Value result, std::exception_ptr 
     if (members.size() == 1 && hasRun) {
       return members[0].call->finish(error ? Value() : result, error);
     }
-    if (!canSplit) return recover(members, hasRun, error);
+    if (!canSplit) return recover(members, hasRun, batch->finishBy, error);
     std::size_t first = 0;
     for (const Member& member : members) {
       member.call->finish(sliceRows(result, first, member.rows), nullptr);
@@ -176,11 +178,13 @@ void BatchQueue::adjustMaxRows(const Batch& batch, const Members& members) {
   }
 }
 
-void BatchQueue::recover(Members members, bool hasRun, const std::exception_ptr& error) {
+void BatchQueue::recover(Members members, bool hasRun, Deadline finishBy,
+                         const std::exception_ptr& error) {
   if (isA<Overloaded>(error)) {
-    // The batch was shed for its most urgent call. One with much more time is tried again.
+    // The batch was shed for its most urgent call, which may have left it. One with much more time
+    // is tried again.
     const Clock::time_point now = Clock::now();
-    const Clock::duration least = earliestDeadline(members).value_or(now) - now;
+    const Clock::duration least = finishBy.value_or(now) - now;
     for (const Member& member : members) {
       const Deadline& own = member.options.deadline;
       if (own && (*own - now) / 2 <= std::max(least, {})) {

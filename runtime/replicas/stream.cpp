@@ -235,7 +235,6 @@ void StreamState::close() noexcept {
                           .worker = &Worker::of(source.iterator),
                           .thread = thread,
                           .runLimit = kTimeToClose,
-                          .interrupt = interrupt_,
                           .isCounted = false};
       ScheduledCall::submit(
           *scheduler_, std::move(closing), [](const Value&, const std::exception_ptr&) {},

@@ -109,9 +109,13 @@ void ScheduledCall::reportIfStuck() noexcept {
   const std::shared_ptr<Worker> worker = worker_;
   if (!worker) return;
   isStuck_ = true;
-  if (worker->slot().stuckCalls.fetch_add(1) != 0) return;
-  worker->slot().stuckSince.store(Clock::now());
+  const bool isFirst = worker->slot().stuckCalls.fetch_add(1) == 0;
+  if (isFirst) worker->slot().stuckSince.store(Clock::now());
+  const auto time = started_ ? std::optional(Clock::now() - *started_) : std::nullopt;
   lock.unlock();
+  // It may never end, and must not count against its model's limit or share meanwhile.
+  scheduler_->pool().endTurn(*this, time, true);
+  if (!isFirst) return;
   scheduler_->pool().noteStuck();
   report(LogLevel::Error, *worker,
          "is stuck: a call has not stopped after its deadline and the grace period. It is out of "

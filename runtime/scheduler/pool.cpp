@@ -103,7 +103,7 @@ void Pool::configure(Lane& lane, const QueueOptions& options) noexcept {
 Clock::duration Pool::longestRun(const Lane& lane, std::string_view kind) const noexcept {
   const std::lock_guard lock(mutex_);
   const auto found = lane.runTimes_.find(kind);
-  return found != lane.runTimes_.end() ? found->second.longest() : Clock::duration();
+  return found != lane.runTimes_.end() ? found->second.longestWhole() : Clock::duration();
 }
 
 std::vector<Slot*> Pool::rotation() const {

@@ -11,7 +11,8 @@ namespace pyplex::detail {
 /// How long the latest few runs of one kind of call took. Each figure is 0 before the first.
 class RunTimes {
  public:
-  void add(Clock::duration time) noexcept {
+  void add(Clock::duration time, bool wasCutShort) noexcept {
+    if (!wasCutShort) whole_[wholeCount_++ % kKept] = time;
     latest_[count_++ % kKept] = time;
     std::array sorted = latest_;
     const auto end = sorted.begin() + static_cast<std::ptrdiff_t>(std::min(count_, kKept));
@@ -26,12 +27,16 @@ class RunTimes {
   Clock::duration shortest() const noexcept { return shortest_; }
   Clock::duration median() const noexcept { return median_; }
   Clock::duration longest() const noexcept { return longest_; }
+  /// Among those that ran to their end.
+  Clock::duration longestWhole() const noexcept { return std::ranges::max(whole_); }
 
  private:
   static constexpr std::size_t kKept = 16;
 
   std::array<Clock::duration, kKept> latest_{};
   std::size_t count_ = 0;
+  std::array<Clock::duration, kKept> whole_{};
+  std::size_t wholeCount_ = 0;
   Clock::duration shortest_{};
   Clock::duration median_{};
   Clock::duration longest_{};

@@ -45,9 +45,9 @@ void WaitQueue::remove(Waiter& waiter) noexcept {
 bool WaitQueue::goesBefore(const Waiter& a, const Waiter& b) const noexcept {
   const Lane& first = a.claim.lane != nullptr ? *a.claim.lane : unassigned_;
   const Lane& second = b.claim.lane != nullptr ? *b.claim.lane : unassigned_;
-  if (first.priority_ != second.priority_) return first.priority_ > second.priority_;
   // Nothing tells how long a session takes, so it keeps its place in the order of arrival.
   const bool areTimed = &first != &unassigned_ && &second != &unassigned_;
+  if (areTimed && first.priority_ != second.priority_) return first.priority_ > second.priority_;
   if (areTimed && first.used_ != second.used_) return first.used_ < second.used_;
   return a.arrival_ < b.arrival_;
 }
@@ -99,7 +99,8 @@ void WaitQueue::endTurn(Waiter& waiter, std::optional<Clock::duration> time,
   Lane& lane = *waiter.claim.lane;
   --lane.running_;
   lane.used_ += time.value_or(Clock::duration()) - waiter.expected_;
-  if (time && (!wasCutShort || *time > waiter.runTimes_->median())) waiter.runTimes_->add(*time);
+  if (time && (!wasCutShort || *time > waiter.runTimes_->median()))
+    waiter.runTimes_->add(*time, wasCutShort);
 }
 
 bool WaitQueue::wouldBeLate(const Waiter& waiter, Clock::time_point start) noexcept {

@@ -1,6 +1,7 @@
 #include "server/kserve/request.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "server/errors.h"
 #include "server/inference/inputs.h"

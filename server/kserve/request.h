@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,7 +30,7 @@ struct InferenceRequest {
   /// In seconds.
   std::optional<double> timeout{};
   /// As in CallOptions.
-  int priority = std::numeric_limits<int>::min();
+  int priority = 0;
 };
 
 /// `jsonLength` is where the binary data begins, if there is any. Tensors may share the body's

@@ -12,21 +12,30 @@
 namespace pyplex::server {
 namespace {
 
-/// A load that is past its deadline may add to it at any time.
+/// Those of one load, which may go on after its deadline.
 class SideEffects {
  public:
   void add(const std::string& effect) {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     text_ += (text_.empty() ? "it " : ", and it ") + effect;
+    const auto onLate = std::exchange(onLate_, nullptr);
+    const std::string text = text_;
+    lock.unlock();
+    if (onLate) onLate(text);
   }
-  std::string text() const {
+
+  /// If there is none yet, `onLate` gets the first. It runs while the load still has its lease.
+  std::string take(std::function<void(const std::string&)> onLate) {
     const std::lock_guard lock(mutex_);
+    if (text_.empty()) onLate_ = std::move(onLate);
     return text_;
   }
 
  private:
-  mutable std::mutex mutex_;
+  /// Guards the rest.
+  std::mutex mutex_;
   std::string text_;
+  std::function<void(const std::string&)> onLate_;
 };
 
 PoolUse loadIn(PoolUse pool, const PrepareLoad& prepare) {
@@ -54,6 +63,16 @@ void keepApart(InterpreterPools& pools, const std::string& name, const std::stri
   log(LogLevel::Info, "model_isolated", {{"model", name}, {"reason", reason}});
 }
 
+void replaceSpoiled(const InterpreterManager& manager, std::size_t index) try {
+  manager.replace(index);
+} catch (const StartError& error) {
+  log(LogLevel::Error, "replacement_failed",
+      {{"python", manager.options().python},
+       {"error", error.what()},
+       {"message", "a shared interpreter goes on with the side effects of a model's load"}});
+  throw;
+}
+
 }  // namespace
 
 PoolUse loadInSuitablePool(InterpreterPools& pools, const std::string& name,
@@ -74,10 +93,17 @@ PoolUse loadInSuitablePool(InterpreterPools& pools, const std::string& name,
     } catch (const std::exception&) {
       error = std::current_exception();
     }
-    if (const std::string reason = effects->text(); !reason.empty()) {
+    // A pool outlives its host functions, and so this one.
+    const auto evict = [&pools, name, &manager = shared->manager(),
+                        index = session.interpreter().index()](const std::string& reason) {
       keepApart(pools, name, reason);
-      if (!pools.claim(*shared)) {
-        shared->manager().replace(session.interpreter().index());
+      replaceSpoiled(manager, index);
+    };
+    if (const std::string reason = effects->take(evict); !reason.empty()) {
+      if (pools.claim(*shared)) {
+        keepApart(pools, name, reason);
+      } else {
+        evict(reason);
         shared = nullptr;
       }
     }

@@ -16,3 +16,7 @@ def test_batching(shell, build):
 
 def test_the_api_for_servers(shell, build, files):
     assert shell(f"'{build}/tests/compatibility/compatible_operating' '{files}'") == "compatible\n"
+
+
+def test_the_api_under_load(shell, build):
+    assert shell(f"'{build}/tests/compatibility/compatible_under_load'") == "compatible\n"

@@ -97,6 +97,59 @@ TEST_F(Batching, ACallThatRaisesOrNeverEndsFailsNoOther) {
   EXPECT_EQ(good.get(), doubled({2}, 1));
 }
 
+TEST_F(Batching, HalvingFindsABadCall) {
+  const ReplicatedObj model = define(manager_, kDoubler);
+  const Batcher batcher(model, {.maxRows = 4, .maxWait = 1h});
+  batcher(numbers({1}));
+  std::array good{batcher.callAsync(numbers({1})), batcher.callAsync(numbers({2})),
+                  batcher.callAsync(numbers({3}))};
+  EXPECT_ERROR(PythonError, "a negative input", batcher(numbers({-1})));
+  EXPECT_EQ(good[0].get(), doubled({2}, 2));
+  EXPECT_EQ(good[2].get(), doubled({6}, 1));
+  EXPECT_EQ(model.queueStats().reruns, 4U);
+}
+
+TEST(BatchingOnTwo, HalvingFindsACallThatNeverEnds) {
+  const InterpreterManager manager(optionsFor(2));
+  const ReplicatedObj model = define(manager, kDoubler);
+  model.preload();
+  const Batcher batcher(model, {.maxRows = 8, .maxWait = 1h});
+  batcher(numbers({1}));
+  const CallOptions options = CallOptions::withTimeout(6s);
+  auto endless = batcher.callAsync(numbers({999}), {}, options);
+  std::array<std::future<Value>, 7> good;
+  for (auto& call : good) call = batcher.callAsync(numbers({1}), {}, options);
+  for (auto& call : good) EXPECT_EQ(call.get()["y"], Value::list({2}));
+  EXPECT_THROW(endless.get(), DeadlineExceeded);
+}
+
+TEST_F(Batching, ABatchIsNotShedForACallThatHasLeftIt) {
+  const Batcher batcher = started({.maxWait = 0s});
+  for (int i = 0; i < 3; ++i) batcher.callAsync(numbers({1})).get();
+  std::optional session(manager_.acquire());
+  auto hasty = batcher.callAsync(numbers({1}), {}, CallOptions::withTimeout(300ms));
+  std::this_thread::sleep_for(100ms);
+  auto patient = batcher.callAsync(numbers({2}), {}, CallOptions::withTimeout(1h));
+  EXPECT_THROW(hasty.get(), DeadlineExceeded);
+  session.reset();
+  EXPECT_EQ(patient.get(), doubled({4}, 1));
+}
+
+TEST_F(Batching, ABatchThatNeedsOverHalfOfItsTimeIsNotGivenUp) {
+  const ReplicatedObj model = define(manager_, R"(
+import time
+def f(xs):
+    time.sleep(xs[0] / 10)
+    return xs
+)");
+  const Batcher batcher(model, {.maxRows = 2, .maxWait = 1h});
+  batcher(numbers({0}));
+  auto first = batcher.callAsync(numbers({25}), {}, CallOptions::withTimeout(4s));
+  EXPECT_EQ(batcher(numbers({1}), {}, CallOptions::withTimeout(4s)), Value::list({1}));
+  EXPECT_EQ(first.get(), Value::list({25}));
+  EXPECT_EQ(model.queueStats().reruns, 0U);
+}
+
 TEST_F(Batching, ABatchGrowsWhileTheInterpretersAreBusyAndDeadlinesStillPass) {
   const Batcher batcher = started({.maxWait = 0s});
   std::optional session(manager_.acquire());

@@ -71,6 +71,19 @@ std::string sideEffectsOf(const std::string& code, const std::string& undo = "")
   return effects;
 }
 
+TEST(ModelsApart, ALibraryMayDefineOperatorsButNotChangeTorch) {
+  torchManager().registerModuleSource("with_operator", R"(
+import torch
+library = torch.library.Library("installed", "DEF")
+library.define("twice(Tensor x) -> Tensor"))");
+  torchManager().registerModuleSource(
+      "with_patch", "import torch\ntorch.saved = torch.selu\ntorch.selu = lambda x: x");
+  const std::string import = "sys.modules['importlib'].import_module";
+  EXPECT_EQ(sideEffectsOf(import + "('with_operator')"), "");
+  EXPECT_EQ(sideEffectsOf(import + "('with_patch')", "torch.selu = vars(torch).pop('saved')"),
+            "replaces torch.selu");
+}
+
 TEST(ModelsApart, SideEffectsAreReported) {
   EXPECT_EQ(sideEffectsOf("import colorsys; torch.set_default_dtype(torch.float64)"), "");
   EXPECT_EQ(sideEffectsOf("torch.kept = library = torch.library.Library('apart', 'DEF')\n"

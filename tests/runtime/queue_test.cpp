@@ -82,6 +82,29 @@ TEST_F(Queue, ACallThatCannotFinishInTimeIsRefusedAtOnce) {
   EXPECT_EQ(order(), "ssssssssss");
 }
 
+TEST_F(Queue, AModelsPriorityDoesNotStarveASession) {
+  second_.setQueueOptions({.priority = 1});
+  hold();
+  auto session = std::async(std::launch::async, [this] {
+    const InterpreterSession held = manager_.acquire();
+    return second_.queueStats().queued;
+  });
+  ASSERT_TRUE(eventually([this] { return manager_.stats().queued == 1; }));
+  add(second_, 'a', 0);
+  EXPECT_EQ(order(), "a");
+  EXPECT_EQ(session.get(), 1U);
+}
+
+TEST(QueueLimit, AStuckCallDoesNotCount) {
+  const InterpreterManager manager(impatientOptions(2));
+  const Blocker blocker(manager);
+  const ReplicatedObj limited =
+      define(manager, "import blocker\nf = lambda waits=True: blocker.block() if waits else 7");
+  limited.setQueueOptions({.maxConcurrency = 1});
+  blocker.outlast(limited);
+  EXPECT_EQ(limited({false}), Value(7));
+}
+
 TEST(QueueLimit, AModelRunsNoMoreCallsAtOnceThanItMay) {
   const InterpreterManager manager(optionsFor(2));
   Blocker blocker(manager);

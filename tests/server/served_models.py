@@ -1,6 +1,7 @@
 """The models that the tests serve. This file goes into their packages."""
 
 import collections
+import ctypes
 import logging
 import os
 import sys
@@ -126,6 +127,9 @@ class Methods(torch.nn.Module):
             # A bare descriptor would leak, since the interruption comes as soon as this returns.
             open(fifo, "rb").close()
         return "free"
+
+    def crash(self, kind: str):
+        ctypes.string_at(1) if kind == "read" else ctypes.CDLL(None).abort()
 
     def versions(self):
         return {"torch": str(torch.__version__), "process": os.getpid()}

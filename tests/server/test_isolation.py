@@ -91,6 +91,13 @@ def test_a_patch_of_torch_reaches_no_other_model_even_if_its_load_fails(server, 
 
 
 @pytest.mark.full
+def test_nor_does_one_from_a_load_that_goes_on_after_its_timeout(server, load):
+    source = "torch.relu = lambda x: -x\ntime.sleep(2)\ndef model(x): return x"
+    load("late", source, status=400, load_timeout=1)
+    assert answer(server, "plain") == [2]
+
+
+@pytest.mark.full
 def test_code_that_may_run_only_once_reloads(server, load):
     for _ in range(3):
         load("once", "torch.set_num_interop_threads(1)\ndef model(x): return x")

@@ -19,6 +19,7 @@ FACTORS = (2, 3, 5)
 OPTIONS = ("-n", 2, "--compute-threads", 1, "--allow-load", "--max-queue", 48)
 OPTIONS += ("--request-timeout", PATIENCE, "--idle-timeout", PATIENCE)
 OPTIONS += ("--replace-after", 5, "--max-replacements", 1000000)
+OPTIONS += ("--on-crash", "replace", "--max-crashes", 1000000)
 
 
 def make_repository(files, folder):
@@ -29,6 +30,8 @@ def make_repository(files, folder):
     place(methods, folder / "batched.pt", method="rows", batching={"max_batch_size": 8})
     place(methods, folder / "hasty.pt", method="rows", request_timeout=0.1)
     place(methods, folder / "wait.pt", method="wait")
+    place(methods, folder / "patient.pt", method="rows")
+    place(methods, folder / "crash.pt", method="crash")
     place(methods, folder / "block.pt", method="block", request_timeout=2)
 
 
@@ -53,6 +56,7 @@ class ServerLoad:
             self.malformed: 10,
             self.not_http: 3,
             self.abandoned: 5,
+            self.cancelled: 1,
             self.probe: 2,
         }
 
@@ -88,8 +92,9 @@ class ServerLoad:
             reply = self.server.post(path, body, connection=connection, headers=headers)
             if reply.status != 503:
                 return reply
-            assert "queue is full" in reply.error(503) and time.monotonic() < deadline
-            self.count("queue_full")
+            is_shed = "too busy" in reply.error(503)
+            assert (is_shed or "queue is full" in reply.error(503)) and time.monotonic() < deadline
+            self.count("shed" if is_shed else "queue_full")
             time.sleep(0.1)
 
     # The chores.
@@ -138,6 +143,11 @@ class ServerLoad:
         wait_until(lambda: self.interpreters("stuck") == 0)
         os.close(os.open(fifo, os.O_RDWR))
         fifo.unlink()
+
+    def crash(self):
+        before = len(self.server.events("interpreter_replaced"))
+        assert "crashed with" in self.infer("crash", text("kind", "read")).error(500)
+        wait_until(lambda: len(self.server.events("interpreter_replaced")) > before)
 
     # The kinds of request.
 
@@ -225,6 +235,13 @@ class ServerLoad:
         head = b"POST /v2/models/scale/infer HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body)
         with self.server.socket() as stream:
             stream.sendall((head + body)[: number % (2 * len(head + body))])
+
+    def cancelled(self, number, _):
+        """Only its client's leaving ends this request, and the burst waits for that."""
+        body = json.dumps({"inputs": [tensor("x", ["Infinity", number])]}).encode()
+        head = b"POST /v2/models/patient/infer HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body)
+        with self.server.socket() as stream:
+            stream.sendall(head + body)
 
     def probe(self, _, connection):
         for path in ("/v2/health/live", "/v2/models/scale", "/metrics"):

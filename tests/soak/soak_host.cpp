@@ -208,6 +208,8 @@ class Soak {
       // Some of these deadlines pass just as the call begins or ends.
       const std::chrono::microseconds timeout(static_cast<int>(number) % 50000);
       if (way == 4) result = model(args, {}, CallOptions::withTimeout(timeout));
+    } catch (const Overloaded&) {
+      return "shed";
     } catch (const DeadlineExceeded&) {
       return "too_late";
     }
@@ -228,6 +230,7 @@ class Soak {
                                  "an object does not convert");
       return "bad_result";
     }
+    if (kind == 10) return cancel(number);
     if (kind < 20) {
       const auto error = failureOf<PythonError>([&] { methods_.method("rows")({row(-1, number)}); },
                                                 "a negative input raises");
@@ -249,6 +252,16 @@ class Soak {
         [&] { waits ? rows(args, {}, options) : throughCallback(rows, args, options); },
         "an endless call misses its deadline");
     return std::string_view(error.what()).ends_with("running") ? "interrupted" : "too_late";
+  }
+
+  const char* cancel(float number) {
+    const Cancellation cancellation;
+    auto endless = methods_.method("rows").callAsync(
+        {row(std::numeric_limits<float>::infinity(), number)}, {}, {.cancellation = cancellation});
+    std::this_thread::sleep_for(std::chrono::microseconds(static_cast<int>(number) % 50000));
+    cancellation.cancel();
+    failureOf<Cancelled>([&] { endless.get(); }, "an endless call is cancelled");
+    return "cancelled";
   }
 
   const char* stream(float number) try {

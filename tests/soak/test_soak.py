@@ -6,6 +6,8 @@ has a chore beside it, such as a reload. Usage is read after each pause, in thre
     warm-up      whatever is made once gets made
     replacing    now and then an interpreter is replaced
     steady       none is, so that nothing hides a slow leak
+
+Then the server's interpreters crash a few times, each during a burst.
 """
 
 import itertools
@@ -32,6 +34,7 @@ KEPT_BY_A_REPLACEMENT = 8 * MIB
 MAPPINGS_KEPT_BY_A_REPLACEMENT = 16
 
 COMMON_OUTCOMES = {*CHORES, "replace", "queue_full", "raised", "in_time", "too_late", "interrupted"}
+COMMON_OUTCOMES |= {"shed", "cancelled"}
 OUTCOMES = {
     "api": {"call", "future", "callback", "session", "stream", "text", "bad_file", "bad_result"},
     "server": {
@@ -42,6 +45,7 @@ OUTCOMES = {
         "malformed",
         "not_http",
         "abandoned",
+        "crash",
     },
 }
 
@@ -110,6 +114,9 @@ def soak_the_server(files, scratch):
         pid, load = server.process.pid, server_load.ServerLoad(server, files, repository, scratch)
         soak = Soak("The server", pid, load.burst, lambda: cpu_seconds(pid) + time.process_time())
         soak.run()
+        for _ in range(soak.replacements):
+            soak.step("crash")
+            soak.step("reload")
         assert not server.events("internal_error")
         server.log_path.write_text("")  # The rest is expected failures, which nobody need read.
     return soak

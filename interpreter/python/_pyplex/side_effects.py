@@ -1,8 +1,8 @@
 """Finds what loading a model changes for every other model in its interpreter.
 
 An installed library is imported once, and is the same for every model. So what it does as it is
-imported is not the model's doing, unless it changes torch's settings. A model's own code runs again
-for each version.
+imported is not the model's doing, unless it changes how torch behaves. A model's own code runs
+again for each version.
 
 Importing this module does not import torch.
 """
@@ -65,9 +65,10 @@ class LoadWatch(ImportHook):
             if settings[name] != value:
                 self._found.append(f"imports a library that changes torch's setting {name}")
         now = self._read()
-        self._expected |= {
-            key: now.get(key, _MISSING) for key in _changes(self._before_import, now)
-        }
+        for key in _changes(self._before_import, now):
+            is_new = key not in self._before_import  # as all of torch is, when it is imported
+            if is_new or _is_harmless_in_a_library(key, now.get(key)):
+                self._expected[key] = now.get(key, _MISSING)
         model_settings.switch(self._model)
 
     def finish(self) -> list[str]:
@@ -124,6 +125,14 @@ def _changes(before: State, after: State) -> Iterator[tuple[str, str]]:
         old, new = before.get(key, _MISSING), after.get(key, _MISSING)
         if old is not new and (callable(old) or old != new):
             yield key
+
+
+def _is_harmless_in_a_library(key: tuple[str, str], value: object) -> bool:
+    kind, name = key
+    if kind == "replaces":  # Parts of torch wrap its functions as they are imported.
+        home = value.__globals__.get("__name__") if type(value) is FunctionType else "torch"
+        return str(home).partition(".")[0] == "torch"
+    return not kind.startswith("changes") or name == "sys.path"
 
 
 def _is_own(names: dict[str, Any]) -> bool:

@@ -1,0 +1,20 @@
+"""Frozen: see README.md. The server's flags, keys and metrics for overload and crashes."""
+
+import json
+import shutil
+
+from harness import Server, tensor
+
+
+def test_the_names(files, tmp_path):
+    shutil.copy(files / "model.pt", tmp_path)
+    config = {"priority": 1, "max_concurrency": 1, "isolate": True}
+    (tmp_path / "model.pt.json").write_text(json.dumps(config))
+    options = ["-n", 1, "--on-crash", "replace", "--max-crashes", 1]
+    with Server("--model-repository", tmp_path, *options) as server:
+        parameters = {"priority": 1, "timeout": 600_000_000}
+        assert server.infer("model", tensor("x", [[1, 2]]), parameters=parameters).status == 200
+        metrics = server.get("/metrics").body.decode()
+    for name in ("requests_shed_total", "requests_cancelled_total", "batch_reruns_total"):
+        assert f'pyplex_{name}{{model="model"' in metrics
+    assert 'pyplex_interpreter_crashes_total{python="' in metrics
