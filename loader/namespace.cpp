@@ -120,6 +120,10 @@ bool Namespace::deliverSignal(int number) { return state_->process_.signals.deli
 
 void Namespace::finalize() { state_->teardown_.finalize(); }
 
+std::size_t Namespace::heapBytes() const noexcept {
+  return state_->process_.heap ? state_->process_.heap->bytesInUse() : 0;
+}
+
 void Namespace::trim() noexcept {
   if (state_->process_.heap) state_->process_.heap->trim();
 }

@@ -160,6 +160,7 @@ void* Heap::allocateDedicated(std::size_t size, std::size_t alignment, bool zero
   segment->dedicated = true;
   const std::lock_guard lock(mutex_);
   dedicated_.push(*segment);
+  dedicatedBytes_ += segment->size;
   return segment->bytes() + offset;
 }
 
@@ -176,6 +177,7 @@ void Heap::deallocate(void* block, ThreadCache* cache) noexcept {
     pages_.giveBack(segment.runs[page]);
   } else {
     dedicated_.remove(segment);
+    dedicatedBytes_ -= segment.size;
     lock.unlock();
     segment.destroy();
   }
@@ -191,9 +193,11 @@ void* Heap::resizeLarge(void* block, std::size_t size) noexcept {
   const std::size_t offset = page * kHeapPage;
   if (offset + size <= segment.size) return size > segment.size / 2 ? block : nullptr;
   dedicated_.remove(segment);
+  dedicatedBytes_ -= segment.size;
   // With some to spare, for code that grows a buffer a little at a time.
   Segment* moved = segment.grow(mappingSizeFor(offset + size + size / 16));
   dedicated_.push(moved ? *moved : segment);
+  dedicatedBytes_ += dedicated_.first->size;
   return moved ? moved->bytes() + offset : nullptr;
 }
 
@@ -239,6 +243,7 @@ void Heap::release() noexcept {
     if (std::exchange(released_, true)) return;
     caches = std::exchange(idleCount_, 0);
     pages_.clear();
+    dedicatedBytes_ = 0;
     while (Segment* segment = dedicated_.first) {
       dedicated_.remove(*segment);
       segment->destroy();

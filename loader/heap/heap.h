@@ -52,9 +52,13 @@ class Heap {
   ThreadCache* borrowCache() noexcept;
   void returnCache(ThreadCache* cache) noexcept;
 
+  /// The pages that hold a block. It takes no lock, so a thread that is stuck cannot hold it up.
+  std::size_t bytesInUse() const noexcept {
+    return pages_.pagesInUse() * kHeapPage + dedicatedBytes_;
+  }
   /// Returns the free pages to the system.
   void trim() noexcept;
-  /// Unmaps every block, in use or not. Only returnCache and trim may be called afterwards.
+  /// Unmaps every block, in use or not. Only returnCache, bytesInUse and trim may follow.
   void release() noexcept;
 
   // For a namespace that has crashed, where a thread may have stopped with the heap's lock.
@@ -80,6 +84,7 @@ class Heap {
   /// By class, the runs that have a block to give.
   List<Run> available_[kSmallClasses];
   List<Segment> dedicated_;
+  std::atomic<std::size_t> dedicatedBytes_{0};
   ThreadCache* idleCaches_[kMaxIdleCaches] = {};
   std::size_t idleCount_ = 0;
   bool released_ = false;

@@ -125,10 +125,12 @@ Run* PagePool::take(std::size_t pages, std::size_t alignment, bool& zeroed) noex
     insert(skipped, state);
   }
   if (run->pages > pages) insert(split(*run, pages), state);
+  pagesInUse_ += pages;
   return run;
 }
 
 void PagePool::giveBack(Run& run) noexcept {
+  pagesInUse_ -= run.pages;
   insert(run, State::Dirty);
   if (dirtyPages_ > kMaxDirtyPages) purge(kMaxDirtyPages * 3 / 4);
 }
@@ -140,6 +142,7 @@ bool PagePool::resize(Run& run, std::size_t pages) noexcept {
   }
   Run* after = following(run);
   if (!after || after->state == State::InUse || run.pages + after->pages < pages) return false;
+  pagesInUse_ += pages - run.pages;
   const State state = after->state;
   remove(*after);
   setLength(run, run.pages + after->pages);
@@ -170,6 +173,7 @@ void PagePool::clear() noexcept {
   }
   for (auto& bins : bins_) std::fill(std::begin(bins), std::end(bins), List<Run>());
   dirtyPages_ = 0;
+  pagesInUse_ = 0;
 }
 
 }  // namespace pyplex::loader::detail

@@ -20,6 +20,9 @@ class PagePool {
   /// Makes a run longer or shorter where it is. False if its neighbour is in the way.
   bool resize(Run& run, std::size_t pages) noexcept;
 
+  /// The pages that are taken. It needs no lock.
+  std::size_t pagesInUse() const noexcept { return pagesInUse_.load(std::memory_order_relaxed); }
+
   /// Returns dirty pages to the system until no more than this many are left.
   void purge(std::size_t pagesToKeep) noexcept;
   /// Unmaps everything, in use or not.
@@ -40,6 +43,7 @@ class PagePool {
   /// The free runs, by state and by length.
   List<Run> bins_[2][kBins];
   std::size_t dirtyPages_ = 0;
+  std::atomic<std::size_t> pagesInUse_{0};
 };
 
 }  // namespace pyplex::loader::detail

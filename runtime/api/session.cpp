@@ -70,6 +70,8 @@ std::size_t Interpreter::index() const noexcept { return worker_->index(); }
 
 bool Interpreter::isStuck() const noexcept { return worker_->isStuck(); }
 
+std::size_t Interpreter::heapBytes() const noexcept { return worker_->heapBytes(); }
+
 InterpreterSession Interpreter::acquireSession() const {
   return worker_->scheduler().reuseOrAcquire(*worker_);
 }

@@ -83,6 +83,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const InterpreterOptions& options() const noexcept { return config_->options; }
   /// Only once it has started.
   std::vector<loader::LibraryInfo> libraries() const;
+  /// Only once it has started.
+  std::size_t heapBytes() const noexcept { return namespace_->heapBytes(); }
 
   /// Throws what Python raises, and ShutdownError.
   Value call(const Operation& operation, ArgumentEncoder& arguments, Entry entry);

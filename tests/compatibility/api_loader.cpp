@@ -64,6 +64,7 @@ void useRelease() {
   Namespace space(options);
   space.load(kZlib);
   space.trim();
+  CHECK(space.heapBytes() < std::size_t{1} << 30);
   bool isReleased = false;
   space.release([&] { isReleased = true; });
   CHECK(isReleased);

@@ -105,6 +105,7 @@ void usePool(const InterpreterManager& manager, const ReplicatedObj& add) {
   manager.grow(1);
   const std::vector<Interpreter> before = manager.allInstances();
   CHECK(manager.size() == 2 && before[1].index() == 1 && !before[1].isStuck());
+  CHECK((before[1].heapBytes() > 0) == manager.options().privateHeap);
   manager.replace(1);
   CHECK(manager.allInstances()[0] == before[0] && manager.allInstances()[1] != before[1]);
   CHECK_THROWS(ShutdownError, before[1].acquireSession());

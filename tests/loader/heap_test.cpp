@@ -125,6 +125,23 @@ TEST(Heap, FreePagesGoBackBeyondALimitAndOnATrim) {
   EXPECT_EQ(std::count_if(blocks.begin(), blocks.end(), isMapped), 0);
 }
 
+TEST(Heap, CountsThePagesInUse) {
+  PrivateHeap heap;
+  constexpr size_t kMiB = 1 << 20;
+  const size_t before = heap.space.heapBytes();
+  void* block = heap.malloc(kMiB);
+  // A run that grows and shrinks, then a mapping that grows, and then a run again.
+  for (const size_t size : {3 * kMiB, 2 * kMiB, 40 * kMiB, 100 * kMiB, kMiB}) {
+    block = heap.realloc(block, size);
+    EXPECT_GE(heap.space.heapBytes(), before + size);
+    EXPECT_LE(heap.space.heapBytes(), before + size + size / 8);
+  }
+  heap.free(block);
+  EXPECT_EQ(heap.space.heapBytes(), before);
+  heap.space.release();
+  EXPECT_EQ(heap.space.heapBytes(), 0U);
+}
+
 TEST(Heap, ImpossibleRequestsFailAndKeepTheOldBlock) {
   PrivateHeap heap;
   for (const size_t size : {SIZE_MAX, SIZE_MAX - 8192, SIZE_MAX / 2, size_t{1} << 60}) {

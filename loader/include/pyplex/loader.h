@@ -2,6 +2,7 @@
 // one process. See docs/internals/loader.md.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -114,6 +115,8 @@ class Namespace {
   /// Runs the namespace's exit handlers and destructors, once. No thread may be running its code.
   void finalize();
 
+  /// The size of the pages of its private heap that are in use, or 0 without one. It never waits.
+  std::size_t heapBytes() const noexcept;
   /// Returns the free pages of its private heap to the system.
   void trim() noexcept;
 

@@ -60,6 +60,10 @@ class Interpreter {
   /// Whether it is out of rotation, running code that outlived its deadline and the grace period.
   bool isStuck() const noexcept;
 
+  /// What its Python, torch and extensions have allocated and not freed, in whole pages. The
+  /// weights that interpreters share are not in it. 0 without InterpreterOptions::privateHeap.
+  std::size_t heapBytes() const noexcept;
+
   friend bool operator==(const Interpreter& a, const Interpreter& b) {
     return a.worker_ == b.worker_;
   }
