@@ -25,7 +25,8 @@ add_library(
   kserve/response.cpp
   kserve/route.cpp
   kserve/status.cpp
-  repository/config.cpp)
+  repository/config.cpp
+  telemetry/request_ids.cpp)
 pyplex_target(pyplex_protocol)
 target_link_libraries(
   pyplex_protocol
@@ -35,6 +36,7 @@ target_link_libraries(
 
 add_library(
   pyplex_server STATIC
+  http/forked_children.cpp
   http/listener.cpp
   inference/binding.cpp
   inference/outputs.cpp
@@ -51,6 +53,8 @@ add_library(
   repository/rollout.cpp
   server.cpp
   signals.cpp
+  start_up.cpp
+  telemetry/line_writer.cpp
   telemetry/log.cpp
   telemetry/metrics.cpp)
 pyplex_target(pyplex_server)

@@ -42,6 +42,8 @@ struct ServerOptions {
   std::size_t maxBodyBytes = std::size_t{256} << 20;
   std::size_t maxTotalBodyBytes = std::size_t{4096} << 20;
   double idleTimeout = 75;
+  /// Bytes a second, for a body or a response. 0 means that any progress is enough.
+  std::size_t minRate = std::size_t{16} << 10;
   double drainDelay = 0;
   double drainTimeout = 90;
 

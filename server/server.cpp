@@ -4,13 +4,13 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <cstdlib>
 
 #include "server/http/listener.h"
 #include "server/kserve/api.h"
 #include "server/seconds.h"
 #include "server/signals.h"
+#include "server/start_up.h"
 #include "server/telemetry/log.h"
 
 namespace pyplex::server {
@@ -34,8 +34,14 @@ std::size_t connectionLimit() {
   return std::min(kMaxConnections, limit.rlim_cur / 4 * 3);
 }
 
+/// How far a client may fall behind in a drain. A stalled one is then gone well before the timeout.
+Clock::duration drainLag(const ServerOptions& options) {
+  constexpr double kMaxSeconds = 10;
+  return fromSeconds(std::min(kMaxSeconds, options.drainTimeout / 4));
+}
+
 [[noreturn]] void exitNow(int status) {
-  std::fflush(stderr);
+  flushLog();
   std::_Exit(status);
 }
 
@@ -144,20 +150,26 @@ class Server {
 
   Metrics metrics_;
   BodyBudget bodies_{options_.maxTotalBodyBytes};
+  BodyBudget responses_{options_.maxTotalBodyBytes, "the responses that clients have not read"};
   InterpreterPools pools_{options_};
   ModelManager models_{options_, pools_, metrics_};
   base::TaskThreads workers_{std::max<std::size_t>(2, options_.pool.interpreters)};
-  Api api_{{options_, metrics_, bodies_, pools_, models_, *workers_.queue()}};
+  Api api_{{options_, metrics_, bodies_, responses_, pools_, models_, *workers_.queue()}};
   Listener listener_{{options_.host, options_.port, options_.networkThreads, connectionLimit(),
-                      options_.maxBodyBytes, bodies_, fromSeconds(options_.idleTimeout)},
+                      options_.maxBodyBytes, bodies_, fromSeconds(options_.idleTimeout), responses_,
+                      options_.minRate, drainLag(options_)},
                      api_};
 };
 
 }  // namespace
 
-int serve(const ServerOptions& options) {
-  setLogLevel(options.logLevel);
-  return Server(options).run();
+int serve(ServerOptions options) {
+  openStandardStreams();
+  makePathsAbsolute(options);
+  startLog(options.logLevel);
+  const int status = Server(options).run();
+  flushLog();
+  return status;
 }
 
 }  // namespace pyplex::server

@@ -25,7 +25,7 @@ LAYERS = {
     "runtime": "include values archive python engine scheduler replicas batching manager api "
     "diagnostics",
     "server": "errors seconds options json telemetry inference pools repository http kserve "
-    "signals server",
+    "signals start_up server",
     "tools": "support cli python_host commands main interactive_embedded_interpreter",
     "compiler": "kernels support sources",
     "compat": "",

@@ -17,8 +17,8 @@ BodyBudget::Share& BodyBudget::Share::operator=(Share&& other) noexcept {
 void BodyBudget::Share::check(std::size_t used, std::size_t bytes) const {
   const std::size_t others = used - bytes_;
   if (others == 0 || others + bytes <= budget_->limit_) return;
-  throw RequestError("the bodies of the requests in flight would pass the limit of " +
-                         std::to_string(budget_->limit_) +
+  throw RequestError(std::string("the bodies of ") + budget_->owners_ +
+                         " would pass the limit of " + std::to_string(budget_->limit_) +
                          " bytes (--max-total-body-mib). Try again later",
                      ErrorKind::Unavailable);
 }
@@ -36,8 +36,10 @@ void BodyBudget::Share::growTo(std::size_t bytes) {
   bytes_ = bytes;
 }
 
-void BodyBudget::Share::release() noexcept {
-  if (bytes_ > 0) budget_->used_ -= std::exchange(bytes_, 0);
+void BodyBudget::Share::setTo(std::size_t bytes) noexcept {
+  if (budget_ == nullptr || bytes == bytes_) return;
+  // To shrink, the unsigned difference wraps around.
+  budget_->used_ += bytes - std::exchange(bytes_, bytes);
 }
 
 }  // namespace pyplex::server

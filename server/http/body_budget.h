@@ -1,4 +1,5 @@
-// The limit on the memory of all the request bodies in flight.
+// The limit on the memory of all the bodies in flight. Requests have one budget and responses
+// another, so that clients which do not read cannot keep the others from sending.
 #pragma once
 
 #include <atomic>
@@ -10,8 +11,8 @@ namespace pyplex::server {
 /// Any thread may use it. It must outlive its shares.
 class BodyBudget {
  public:
-  /// One request's bytes, until it is destroyed or assigned to. One thread at a time may use it.
-  /// A request that is alone always fits, since trying again could not help it.
+  /// One body's bytes, until it is destroyed or assigned to. One thread at a time may use it.
+  /// A body that is alone always fits, since trying again could not help it.
   class Share {
    public:
     /// Belongs to no budget, and so has no limit.
@@ -27,7 +28,9 @@ class BodyBudget {
     void checkRoomFor(std::size_t bytes) const;
     /// Throws RequestError if the budget has no room, and then stays as it was.
     void growTo(std::size_t bytes);
-    void release() noexcept;
+    /// For memory that is taken already, and so counts whether or not there is room.
+    void setTo(std::size_t bytes) noexcept;
+    void release() noexcept { setTo(0); }
 
    private:
     void check(std::size_t used, std::size_t bytes) const;
@@ -36,12 +39,15 @@ class BodyBudget {
     std::size_t bytes_ = 0;
   };
 
-  explicit BodyBudget(std::size_t limit) noexcept : limit_(limit) {}
+  /// `owners` says whose bodies these are, for the error message.
+  explicit BodyBudget(std::size_t limit, const char* owners = "the requests in flight") noexcept
+      : limit_(limit), owners_(owners) {}
 
   std::size_t used() const noexcept { return used_; }
 
  private:
   const std::size_t limit_;
+  const char* const owners_;
   std::atomic<std::size_t> used_{0};
 };
 

@@ -18,6 +18,7 @@
 
 #include "server/http/listener.h"
 #include "server/http/parser.h"
+#include "server/seconds.h"
 
 namespace pyplex::server {
 
@@ -48,36 +49,53 @@ class Connection : public std::enable_shared_from_this<Connection> {
     guarded([this] {
       parser_.emplace(context_.options.maxBodyBytes);
       parser_->request().share = BodyBudget::Share(context_.options.bodies);
+      parser_->request().responseShare = BodyBudget::Share(context_.options.responses);
       // Most clients wait for the response, so there is seldom anything to parse yet.
       begin_ == end_ ? read() : parse();
     });
   }
 
-  /// Ends the connection if its client has made no progress for too long or has gone away, or if
-  /// no reply can come.
+  /// Ends the connection if its client has fallen too far behind or has gone away, or if no reply
+  /// can come.
   void enforceTimeout(Clock::time_point now, std::optional<Clock::time_point> drainingSince) {
     if (phase_ == Phase::Handling) {
       if (replyToken_.use_count() == 1 || hasClientGone()) close();
       return;
     }
-    if (phase_ == Phase::Idle && drainingSince &&
-        now > std::max(since_, *drainingSince) + kDrainGrace) {
-      return close();
+    const ListenerOptions& options = context_.options;
+    Clock::time_point deadline =
+        since_ + (phase_ == Phase::Lingering ? kLinger : options.idleTimeout);
+    if (drainingSince) {
+      const Clock::duration lag = phase_ == Phase::Idle ? kIdleGrace : options.drainLag;
+      deadline = std::min(deadline, std::max(since_, *drainingSince) + lag);
     }
-    const auto timeout = phase_ == Phase::Lingering ? kLinger : context_.options.idleTimeout;
-    if (now < since_ + timeout) return;
+    if (now < deadline) return;
     if (phase_ != Phase::Head && phase_ != Phase::Body) return close();
     ErrorCode ignored;
     socket_.cancel(ignored);
-    refuse(RequestError("the rest of the request did not arrive in time", ErrorKind::Stalled));
+    refuse(RequestError(
+        "the rest of the request did not arrive in time (--idle-timeout, --min-rate-kib)",
+        ErrorKind::Stalled));
   }
+
+  /// From when it may be closed to make room for a new one. Idle ones go first.
+  Clock::time_point evictableFrom() const noexcept {
+    if (phase_ == Phase::Handling || !isOpen()) return Clock::time_point::max();
+    return since_ +
+           (phase_ == Phase::Idle || phase_ == Phase::Lingering ? kIdleGrace : kEvictableLag);
+  }
+
+  void evict() { close(); }
 
  private:
   enum class Phase { Idle, Head, Body, Handling, Writing, Lingering, Closed };
 
   static constexpr std::size_t kFirstInputBytes = 8192;
-  /// How long an idle connection stays open in a drain, since a request may be on its way.
-  static constexpr Clock::duration kDrainGrace = std::chrono::seconds(1);
+  /// How long an idle connection stays open in a drain or at the limit on connections, since a
+  /// request may be on its way.
+  static constexpr Clock::duration kIdleGrace = std::chrono::seconds(1);
+  /// At that limit, how far a client may fall behind in the middle of a request or a response.
+  static constexpr Clock::duration kEvictableLag = std::chrono::seconds(5);
   /// How long input is discarded after a refusal. Closing with input unread would reset the
   /// connection, and the client would never see why.
   static constexpr Clock::duration kLinger = std::chrono::seconds(5);
@@ -86,6 +104,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void enter(Phase phase) {
     phase_ = phase;
     since_ = Clock::now();
+  }
+
+  /// Bytes buy the time that they would take at the minimum rate. They buy none of the future, so a
+  /// client cannot send most of a large body at once and then hold its memory with a trickle.
+  void creditProgress(std::size_t bytes) {
+    const auto rate = static_cast<double>(context_.options.minRate);
+    const Clock::time_point now = Clock::now();
+    since_ =
+        rate > 0 ? std::min(now, since_ + fromSeconds(static_cast<double>(bytes) / rate)) : now;
   }
 
   /// A client that has only finished sending looks like one that has closed its socket, until
@@ -141,6 +168,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (phase != phase_) return;  // It timed out meanwhile.
       if (error) return close();
       if (phase_ == Phase::Lingering) return read();
+      if (phase_ == Phase::Body) creditProgress(count);
       if (missing > 0) {
         parser_->request().body.commit(count);
       } else {
@@ -164,7 +192,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       // Some clients follow a body with a line end, which begins no request.
       while (begin_ < end_ && (input_[begin_] == '\r' || input_[begin_] == '\n')) ++begin_;
       if (begin_ == end_) return read();
-      // The idle timeout covers the whole head, while for a body it starts again with each read.
+      // The idle timeout covers the whole head, while a body earns more time as it arrives.
       enter(Phase::Head);
     }
     const bool inHead = phase_ == Phase::Head;
@@ -180,7 +208,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     feedUntil(&RequestParser::isDone);
     parser_->request().share.growTo(parser_->request().body.size());
     if (parser_->isDone()) return dispatch();
-    enter(Phase::Body);
+    if (inHead) enter(Phase::Body);
     if (inHead && parser_->expectsContinue()) return write(kContinue, {}, &Connection::resumeBody);
     read();
   }
@@ -204,6 +232,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void respond(Response response) {
     if (!isOpen()) return;
+    response.headers += parser_->echoedHeaders();
     const bool keepAlive = parser_->keepsAlive() && !context_.draining;
     const bool clientIsDone = !parser_->keepsAlive() && begin_ == end_;
     send(std::move(response), keepAlive,
@@ -214,6 +243,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   /// Answers a request that has not been read to its end, after which no other can follow.
   void refuse(Response response) {
+    if (parser_) response.headers += parser_->echoedHeaders();
     parser_.reset();
     send(std::move(response), false, &Connection::linger);
   }
@@ -224,21 +254,29 @@ class Connection : public std::enable_shared_from_this<Connection> {
     context_.handler.sent(response.status);
     head_ = response.head(keepAlive);
     body_ = std::exchange(omitsBody_, false) ? std::string() : std::move(response.body);
+    if (body_.size() > Response::kMaxUncountedBytes) bodyShare_.setTo(body_.size());
+    response.share.release();
     write(std::string_view(head_).substr(std::exchange(sentEarly_, 0)), body_, next);
   }
 
   void write(std::string_view first, std::string_view second, void (Connection::*next)()) {
     enter(Phase::Writing);
+    writeRest(first, second, next);
+  }
+
+  void writeRest(std::string_view first, std::string_view second, void (Connection::*next)()) {
     const std::array<asio::const_buffer, 2> buffers{asio::buffer(first.data(), first.size()),
                                                     asio::buffer(second.data(), second.size())};
     socket_.async_write_some(buffers, [this, self = shared_from_this(), first, second, next](
                                           ErrorCode error, std::size_t count) {
       if (error || !isOpen()) return close();
-      if (count < first.size()) return write(first.substr(count), second, next);
+      creditProgress(count);
+      if (count < first.size()) return writeRest(first.substr(count), second, next);
       if (count < first.size() + second.size()) {
-        return write({}, second.substr(count - first.size()), next);
+        return writeRest({}, second.substr(count - first.size()), next);
       }
       std::string().swap(body_);
+      bodyShare_.release();
       (this->*next)();
     });
   }
@@ -255,6 +293,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Socket socket_;
   ConnectionContext& context_;
   Phase phase_ = Phase::Idle;
+  /// When the phase began, moved on by creditProgress(). The client is behind by the time since.
   Clock::time_point since_;
 
   /// What has been read and not parsed lies from begin_ to end_.
@@ -272,6 +311,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool omitsBody_ = false;
   std::string head_;
   std::string body_;
+  BodyBudget::Share bodyShare_{context_.options.responses};
 };
 
 }  // namespace pyplex::server

@@ -1,14 +1,17 @@
 #include "server/http/listener.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <pyplex/errors.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <boost/asio/steady_timer.hpp>
 #include <thread>
 
 #include "server/http/connection.h"
+#include "server/http/forked_children.h"
 #include "server/telemetry/log.h"
 
 namespace pyplex::server {
@@ -38,6 +41,24 @@ class NetworkThread {
     });
   }
 
+  /// The earliest evictableFrom() of its connections, as of the last sweep or eviction.
+  Clock::time_point firstEvictable() const noexcept { return firstEvictable_; }
+
+  /// Closes the connection that firstEvictable() stands for, unless it has been used meanwhile.
+  /// Either way it updates that time, and then calls `done` on this thread.
+  void evict(std::function<void()> done) {
+    asio::post(loop_, [this, expected = firstEvictable(), done = std::move(done)] {
+      const Clock::time_point latest = std::min(expected, Clock::now());
+      for (const auto& connection : connections_) {
+        if (connection->evictableFrom() > latest) continue;
+        connection->evict();
+        break;
+      }
+      findFirstEvictable();
+      done();
+    });
+  }
+
   void stop() noexcept {
     loop_.stop();
     if (thread_.joinable()) thread_.join();
@@ -55,6 +76,14 @@ class NetworkThread {
     if (context_.draining && !drainingSince_) drainingSince_ = now;
     std::erase_if(connections_, [](const auto& connection) { return !connection->isOpen(); });
     for (const auto& connection : connections_) connection->enforceTimeout(now, drainingSince_);
+    findFirstEvictable();
+  }
+
+  void findFirstEvictable() {
+    Clock::time_point first = Clock::time_point::max();
+    for (const auto& connection : connections_)
+      first = std::min(first, connection->evictableFrom());
+    firstEvictable_ = first;
   }
 
   ConnectionContext& context_;
@@ -62,6 +91,7 @@ class NetworkThread {
   Timer timer_{loop_.get_executor()};
   std::vector<std::shared_ptr<Connection>> connections_;
   std::optional<Clock::time_point> drainingSince_;
+  std::atomic<Clock::time_point> firstEvictable_{Clock::time_point::max()};
   std::thread thread_;
 };
 
@@ -131,16 +161,30 @@ class Listener::State {
     acceptor_.listen();
     acceptor_.non_blocking(true);
     endpoint = acceptor_.local_endpoint();
+    closePortInForkedChildren(endpoint.port());
   }
 
   void awaitClients() {
     if (!accepting) return;
-    if (acceptWaiting()) {
+    if (acceptWaiting() || !isClientWaiting()) {
       acceptor_.async_wait(Tcp::acceptor::wait_read, [this](ErrorCode) { awaitClients(); });
+      return;
+    }
+    // The client may be a probe, so an unused connection gives up its place.
+    NetworkThread& oldest = **std::min_element(
+        threads_.begin(), threads_.end(),
+        [](const auto& a, const auto& b) { return a->firstEvictable() < b->firstEvictable(); });
+    if (oldest.firstEvictable() <= Clock::now()) {
+      oldest.evict([this] { asio::post(pause_.get_executor(), [this] { awaitClients(); }); });
       return;
     }
     pause_.expires_after(kSweepInterval);
     pause_.async_wait([this](ErrorCode) { awaitClients(); });
+  }
+
+  bool isClientWaiting() {
+    pollfd readable{acceptor_.native_handle(), POLLIN, 0};
+    return poll(&readable, 1, 0) != 0;
   }
 
   /// Returns false if it must leave some waiting, for lack of descriptors or memory. It calls

@@ -20,6 +20,12 @@ struct ListenerOptions {
   std::size_t maxBodyBytes;
   BodyBudget& bodies;
   Clock::duration idleTimeout;
+  BodyBudget& responses;
+  /// Bytes a second. A client that falls idleTimeout behind this rate, as it sends a body or reads
+  /// a response, is cut off. With 0, any progress is enough.
+  std::size_t minRate;
+  /// In a drain, how much further a client may fall behind.
+  Clock::duration drainLag;
 };
 
 /// Serves HTTP/1.1 on threads of its own. Any thread may call it. It must outlive every Reply.

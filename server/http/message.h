@@ -12,6 +12,7 @@
 #include "server/errors.h"
 #include "server/http/body_budget.h"
 #include "server/http/buffer.h"
+#include "server/telemetry/request_ids.h"
 
 namespace pyplex::server {
 
@@ -50,17 +51,25 @@ struct Request {
   BodyBudget::Share share;
   /// Cancelled if the client goes away before the reply.
   std::optional<Cancellation> cancellation;
+  /// An empty share of the responses' budget, to grow before making a large response.
+  BodyBudget::Share responseShare;
+  RequestIds ids;
 };
 
 struct Response {
   /// How every response begins.
   static constexpr std::string_view kStart = "HTTP/1.1 ";
 
+  /// A body up to this size does not count against the budget, so it is never refused.
+  static constexpr std::size_t kMaxUncountedBytes = 65536;
+
   Status status = Status::Ok;
   std::string body{};
   std::string_view contentType = "application/json";
   /// Further header lines, each with its CRLF.
   std::string headers{};
+  /// Keeps the room that was reserved for the body, until the connection counts the body itself.
+  BodyBudget::Share share{};
 
   void addHeader(std::string_view name, std::string_view value);
   /// The status line and all the headers.

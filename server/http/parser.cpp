@@ -48,8 +48,12 @@ class RequestParser::State final : public http::basic_parser<true> {
   std::size_t headBytes = 0;
   std::size_t bodyLength = 0;
   bool expectsContinue = false;
+  std::string echoedHeaders;
 
   void finishHead() {
+    const RequestIds& ids = request.ids;
+    if (!ids.request.empty()) echoedHeaders += "X-Request-Id: " + ids.request + "\r\n";
+    if (!ids.traceParent.empty()) echoedHeaders += "traceparent: " + ids.traceParent + "\r\n";
     // With any other coding, we could not tell where the body ends.
     if (!transferCodings_.empty() &&
         !(chunked() && base::equalsIgnoringCase(transferCodings_, "chunked"))) {
@@ -92,6 +96,8 @@ class RequestParser::State final : public http::basic_parser<true> {
         throw RequestError("Inference-Header-Content-Length must be a count, not " +
                            base::inQuotes(value));
       }
+    } else {
+      request.ids.readHeader(view(name), value);
     }
   }
 
@@ -165,6 +171,7 @@ bool RequestParser::isDone() const noexcept {
 }
 
 Request& RequestParser::request() noexcept { return state_->request; }
+const std::string& RequestParser::echoedHeaders() const noexcept { return state_->echoedHeaders; }
 bool RequestParser::keepsAlive() const noexcept { return state_->keep_alive(); }
 bool RequestParser::expectsContinue() const noexcept { return state_->expectsContinue; }
 

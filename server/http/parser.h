@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "server/http/message.h"
@@ -26,6 +27,8 @@ class RequestParser {
   bool hasHead() const noexcept;
   bool isDone() const noexcept;
   Request& request() noexcept;
+  /// The header lines that return the request's ids. They stay here if the request is moved away.
+  const std::string& echoedHeaders() const noexcept;
 
   // Once it has the head:
   bool keepsAlive() const noexcept;

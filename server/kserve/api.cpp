@@ -199,11 +199,21 @@ Response Api::modelReady(const Route& route) const {
 }
 
 Response Api::metrics() const {
-  Snapshot now{
-      services_.models.readiness(), {}, services_.bodies.used(), services_.models.queueStats()};
+  Snapshot now{services_.models.readiness(),
+               {},
+               services_.bodies.used(),
+               services_.responses.used(),
+               services_.models.snapshotVersions()};
   for (const auto& [python, sum] : services_.pools.stats()) {
     now.pools.push_back({python, sum.idle, sum.busy, sum.stuck, sum.requests, sum.replacements,
                          sum.compiledCalls, sum.eagerFallbacks, sum.crashes});
+  }
+  for (const auto& pool : services_.pools.all()) {
+    for (const Interpreter& interpreter : pool->manager().allInstances()) {
+      if (const std::size_t bytes = interpreter.heapBytes()) {
+        now.heaps.push_back({pool->python(), pool->number(), interpreter.index(), bytes});
+      }
+    }
   }
   return {Status::Ok, services_.metrics.render(now), "text/plain; version=0.0.4; charset=utf-8"};
 }

@@ -20,6 +20,7 @@ class Api final : public Handler {
     const ServerOptions& options;
     Metrics& metrics;
     const BodyBudget& bodies;
+    const BodyBudget& responses;
     InterpreterPools& pools;
     ModelManager& models;
     /// For work that would hold up a network thread.

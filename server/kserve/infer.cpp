@@ -19,12 +19,12 @@ constexpr std::size_t kMaxElementsWrittenInPlace = 2048;
 /// A smaller response gains less time on the network than compressing it takes.
 constexpr std::size_t kMinBytesCompressed = 16384;
 
-/// The inputs' memory, which may exceed the body's: two bytes of JSON can become eight in a tensor.
-std::size_t bytesIn(const std::vector<NamedTensor>& inputs) {
+/// For inputs, this may exceed the body's: two bytes of JSON can become eight in a tensor.
+std::size_t bytesIn(const std::vector<NamedTensor>& tensors) {
   std::size_t bytes = 0;
-  for (const NamedTensor& input : inputs) {
-    bytes += input.tensor.nbytes();
-    for (const std::string& string : input.strings) bytes += string.size();
+  for (const NamedTensor& named : tensors) {
+    bytes += named.tensor.nbytes();
+    for (const std::string& string : named.strings) bytes += string.size();
   }
   return bytes;
 }
@@ -79,6 +79,10 @@ class InferRequest : public std::enable_shared_from_this<InferRequest> {
 
   void reserve(std::size_t bytes) { request_.share.growTo(inputBytes_ += bytes); }
 
+  void reserveResponse(std::size_t bytes) {
+    if (bytes > Response::kMaxUncountedBytes) request_.responseShare.growTo(bytes);
+  }
+
   /// A few bytes can ask for a million empty lists, which are left to a worker.
   void inferInPlace(std::vector<NamedTensor> inputs) {
     std::size_t lists = 0;
@@ -106,6 +110,7 @@ class InferRequest : public std::enable_shared_from_this<InferRequest> {
     std::size_t elements = 0;
     for (const NamedTensor& output : outputs) elements += output.count();
     if (elements <= kMaxElementsWrittenInPlace) return write(outputs);
+    reserveResponse(bytesIn(outputs));
     // The interpreter's next call may overwrite the model's buffers, which the outputs may alias.
     for (NamedTensor& output : outputs) output.tensor = output.tensor.clone();
     onWorker([this, outputs = std::move(outputs)] { write(outputs); });
@@ -117,6 +122,8 @@ class InferRequest : public std::enable_shared_from_this<InferRequest> {
     if (response.body.size() >= kMinBytesCompressed) {
       if (const auto coding = chooseCoding(request_.acceptEncoding)) compress(response, *coding);
     }
+    reserveResponse(response.body.size());
+    response.share = std::move(request_.responseShare);
     finish(std::move(response), LogLevel::Debug, {}, {});
   }
 
@@ -141,15 +148,18 @@ class InferRequest : public std::enable_shared_from_this<InferRequest> {
         {{"model", model_->name()},
          {"version", model_->files().version},
          {"id", format_.id ? std::string_view(*format_.id) : std::string_view()},
+         {"request_id", request_.ids.request},
+         {"trace_id", request_.ids.traceId()},
          {"status", static_cast<std::int64_t>(response.status)},
          {"seconds", seconds},
          {"error", error},
          {"traceback", traceback}});
     model_->metrics().observeRequest(static_cast<int>(response.status), seconds);
-    if (times_.ran) model_->metrics().observeCall(toSeconds(times_.queued), toSeconds(*times_.ran));
+    if (times_.ran) model_->callMetrics().observe(toSeconds(times_.queued), toSeconds(*times_.ran));
     // Before the reply, so that the client's next request finds room in the queue and the budget.
     admission_.reset();
     request_.share.release();
+    request_.responseShare.release();
     reply_(std::move(response));
   }
 

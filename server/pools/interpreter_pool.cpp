@@ -33,7 +33,7 @@ InterpreterOptions InterpreterPool::managerOptions(const std::string& python,
   pool.imports.emplace_back("torch");
   // admit() is the bound, since it also counts the requests that wait to be parsed.
   pool.maxQueuedCalls = SIZE_MAX;
-  pool.logLevel = std::max(options_.logLevel, LogLevel::Warning);
+  pool.logLevel = options_.logLevel;
   pool.logger = [](const LogRecord& record) {
     log(record.level, "python_log",
         {{"logger", record.logger},

@@ -42,6 +42,8 @@ class InterpreterPool {
 
   const InterpreterManager& manager() const noexcept { return manager_; }
   const std::string& python() const { return manager_.options().python; }
+  /// Tells it from the other pools in the log and the metrics. The first is 0.
+  std::int64_t number() const noexcept { return number_; }
 
   /// `ofModel` counts the model's own requests. Throws RequestError if the queue is full.
   Admission admit(std::atomic<std::size_t>& ofModel);
@@ -59,7 +61,10 @@ class InterpreterPool {
                                     std::atomic<bool>& hasLostInterpreter);
   void logReplacement(std::size_t index, const std::exception_ptr& error) const;
 
+  static inline std::atomic<std::int64_t> nextNumber{0};
+
   const ServerOptions& options_;
+  const std::int64_t number_ = nextNumber++;
   std::atomic<std::size_t> admitted_{0};
   InterpreterManager manager_;
 };

@@ -47,6 +47,7 @@ PoolUse InterpreterPools::start(const std::string& python, bool isShared) {
   const InterpreterOptions& inForce = pool->manager().options();
   log(LogLevel::Info, "interpreters_started",
       {{"python", inForce.python},
+       {"pool", pool->number()},
        {"interpreters", static_cast<std::int64_t>(inForce.interpreters)},
        {"compute_threads", static_cast<std::int64_t>(inForce.computeThreads)},
        {"seconds", secondsSince(begun)}});

@@ -42,6 +42,7 @@ class Model {
   PackageKind kind() const noexcept { return kind_; }
   InterpreterPool& pool() const noexcept { return *pool_; }
   ModelMetrics& metrics() const noexcept { return *metrics_; }
+  CallMetrics& callMetrics() const noexcept { return *callMetrics_; }
   /// In seconds.
   double requestTimeout() const noexcept { return *config_.requestTimeout; }
 
@@ -55,7 +56,9 @@ class Model {
              Done done);
   /// Throws RequestError if the queue is full. The place must not outlive the model.
   InterpreterPool::Admission admit() { return pool_->admit(admitted_); }
-  QueueStats queueStats() const { return callable_.queueStats(); }
+  Snapshot::Version snapshot() const {
+    return {name_, files_.version, callable_.queueStats(), callMetrics_};
+  }
 
  private:
   /// Loads the model in one interpreter, which this thread holds.
@@ -70,6 +73,7 @@ class Model {
   ModelConfig config_;
   PoolUse pool_;
   const std::shared_ptr<ModelMetrics> metrics_;
+  const std::shared_ptr<CallMetrics> callMetrics_ = std::make_shared<CallMetrics>();
   PackageKind kind_{};
   ReplicatedObj callable_;
   Binder binder_;

@@ -119,18 +119,13 @@ std::map<std::string, bool> ModelManager::readiness() const {
   return readiness;
 }
 
-std::map<std::string, QueueStats> ModelManager::queueStats() const {
+std::vector<Snapshot::Version> ModelManager::snapshotVersions() const {
   const std::lock_guard lock(mutex_);
-  std::map<std::string, QueueStats> sums;
+  std::vector<Snapshot::Version> versions;
   for (const auto& [name, entry] : entries_) {
-    for (const std::shared_ptr<Model>& version : entry.versions) {
-      const QueueStats own = version->queueStats();
-      QueueStats& sum = sums[name];
-      sum = {sum.queued + own.queued, sum.openStreams + own.openStreams, sum.shed + own.shed,
-             sum.cancelled + own.cancelled, sum.reruns + own.reruns};
-    }
+    for (const auto& model : entry.versions) versions.push_back(model->snapshot());
   }
-  return sums;
+  return versions;
 }
 
 std::vector<ModelManager::IndexEntry> ModelManager::index() const {

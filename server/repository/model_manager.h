@@ -50,8 +50,8 @@ class ModelManager {
   /// Whether each model can serve. It lists the models that were on disk at the start or have
   /// served since.
   std::map<std::string, bool> readiness() const;
-  /// For each model that has a version, summed over its versions.
-  std::map<std::string, QueueStats> queueStats() const;
+  /// The figures of each version that serves.
+  std::vector<Snapshot::Version> snapshotVersions() const;
   /// The repository's index. It reads the disk, to include the models that are not loaded.
   std::vector<IndexEntry> index() const;
 

@@ -126,6 +126,7 @@ class Rollout {
          {"version", files.version},
          {"path", files.model},
          {"config", files.config},
+         {"pool", model->pool().number()},
          {"seconds", secondsSince(start)}});
     return disposedOfBy(services_.disposals, std::move(model));
   }

@@ -1,4 +1,5 @@
-// The log: one JSON object a line, on standard error. Any thread may write to it.
+// The log: one JSON object a line, on standard error. Any thread may write to it, and none
+// waits for its reader: lines are dropped instead.
 #pragma once
 
 #include <pyplex/options.h>
@@ -16,7 +17,11 @@ namespace pyplex::server {
 using LogField = std::pair<std::string_view, std::variant<std::string_view, std::int64_t, double>>;
 
 std::optional<LogLevel> logLevelNamed(std::string_view name);
-void setLogLevel(LogLevel min) noexcept;
+/// Call it before the first line. Throws std::system_error if the log's thread cannot start.
+void startLog(LogLevel min);
+/// Gives the reader a moment to take the last lines. Call it before the process ends.
+void flushLog() noexcept;
+std::uint64_t droppedLogLines() noexcept;
 
 /// Empty text fields are left out, and very long ones lose their middle.
 void log(LogLevel level, std::string_view event,

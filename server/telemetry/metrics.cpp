@@ -10,6 +10,9 @@
 #include <mutex>
 #include <set>
 
+#include "base/kernel_files.h"
+#include "server/telemetry/log.h"
+
 namespace pyplex::server {
 namespace {
 
@@ -18,6 +21,28 @@ using prometheus::Family;
 using prometheus::Histogram;
 
 constexpr int kSuccess = 200;
+
+Histogram::BucketBoundaries timeBuckets() {
+  return {0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05,
+          0.1,    0.25,    0.5,    1,     2.5,    5,     10,   30,    60};
+}
+
+}  // namespace
+
+struct CallMetrics::Histograms {
+  Histogram waits{timeBuckets()};
+  Histogram runs{timeBuckets()};
+};
+
+CallMetrics::CallMetrics() : histograms_(std::make_unique<Histograms>()) {}
+CallMetrics::~CallMetrics() = default;
+
+void CallMetrics::observe(double queuedSeconds, double ranSeconds) {
+  histograms_->waits.Observe(queuedSeconds);
+  histograms_->runs.Observe(ranSeconds);
+}
+
+namespace {
 
 template <typename Builder>
 auto& declare(prometheus::Registry& registry, Builder builder, const char* name, const char* help) {
@@ -35,12 +60,6 @@ struct Families {
   Family<Histogram>& durations =
       declare(registry, prometheus::BuildHistogram(), "pyplex_inference_duration_seconds",
               "From a request's last byte to its response, for those that succeeded.");
-  Family<Histogram>& waits =
-      declare(registry, prometheus::BuildHistogram(), "pyplex_queue_duration_seconds",
-              "The wait for a batch and an interpreter, for the requests that ran.");
-  Family<Histogram>& runs =
-      declare(registry, prometheus::BuildHistogram(), "pyplex_compute_duration_seconds",
-              "The time in an interpreter, for the requests that ran.");
   Family<Histogram>& batches = declare(registry, prometheus::BuildHistogram(), "pyplex_batch_rows",
                                        "The rows in each dynamic batch.");
   Family<Counter>& loads = declare(registry, prometheus::BuildCounter(), "pyplex_model_loads_total",
@@ -78,18 +97,9 @@ class ModelSeries final : public ModelMetrics {
         requests_(families.requests),
         loads_(families.loads),
         allDurations_(families.durations),
-        allWaits_(families.waits),
-        allRuns_(families.runs),
         batches_(families.batches),
         successes_(requests(kSuccess)),
-        durations_(timesIn(allDurations_)),
-        waits_(timesIn(allWaits_)),
-        runs_(timesIn(allRuns_)) {}
-
-  void observeCall(double queuedSeconds, double ranSeconds) override {
-    waits_.Observe(queuedSeconds);
-    runs_.Observe(ranSeconds);
-  }
+        durations_(allDurations_.get({{"model", name_}}, timeBuckets())) {}
 
   void observeRequest(int code, double seconds) override {
     if (code != kSuccess) return requests(code).Increment();
@@ -107,12 +117,6 @@ class ModelSeries final : public ModelMetrics {
   }
 
  private:
-  Histogram& timesIn(OwnSeries<Histogram>& family) const {
-    return family.get({{"model", name_}}, Histogram::BucketBoundaries{
-                                              0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01,
-                                              0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60});
-  }
-
   Counter& requests(int code) {
     return requests_.get({{"model", name_}, {"code", std::to_string(code)}});
   }
@@ -121,21 +125,18 @@ class ModelSeries final : public ModelMetrics {
   OwnSeries<Counter> requests_;
   OwnSeries<Counter> loads_;
   OwnSeries<Histogram> allDurations_;
-  OwnSeries<Histogram> allWaits_;
-  OwnSeries<Histogram> allRuns_;
   OwnSeries<Histogram> batches_;
   // Finding a series by its labels is slow, so those that every request needs are kept here.
   Counter& successes_;
   Histogram& durations_;
-  Histogram& waits_;
-  Histogram& runs_;
 };
 
-void addQueues(prometheus::Registry& registry, const std::map<std::string, QueueStats>& queues) {
+void addVersions(prometheus::Registry& registry, const std::vector<Snapshot::Version>& versions) {
   const auto add = [&](auto builder, const char* name, const char* help, auto figure) {
     auto& family = declare(registry, builder, name, help);
-    for (const auto& [model, stats] : queues) {
-      family.Add({{"model", model}}).Increment(static_cast<double>(stats.*figure));
+    for (const Snapshot::Version& each : versions) {
+      family.Add({{"model", each.model}, {"version", each.version}})
+          .Increment(static_cast<double>(each.queue.*figure));
     }
   };
   add(prometheus::BuildGauge(), "pyplex_model_queue_depth", "Requests that have not started.",
@@ -149,6 +150,43 @@ void addQueues(prometheus::Registry& registry, const std::map<std::string, Queue
       "Requests whose client went away.", &QueueStats::cancelled);
   add(prometheus::BuildCounter(), "pyplex_batch_reruns_total",
       "Times that part of a batch had to run again.", &QueueStats::reruns);
+}
+
+/// These histograms belong to the versions and to no registry, so that they go when a version does.
+void addCallTimes(std::vector<prometheus::MetricFamily>& families,
+                  const std::vector<Snapshot::Version>& versions) {
+  if (versions.empty()) return;
+  const auto add = [&](const char* name, const char* help, auto histogram) {
+    families.push_back({name, help, prometheus::MetricType::Histogram, {}});
+    for (const Snapshot::Version& each : versions) {
+      families.back().metric.push_back((each.calls->histograms().*histogram).Collect());
+      families.back().metric.back().label = {{"model", each.model}, {"version", each.version}};
+    }
+  };
+  add("pyplex_queue_duration_seconds",
+      "The wait for a batch and an interpreter, for the requests that ran.",
+      &CallMetrics::Histograms::waits);
+  add("pyplex_compute_duration_seconds", "The time in an interpreter, for the requests that ran.",
+      &CallMetrics::Histograms::runs);
+}
+
+void addProcess(prometheus::Registry& registry) {
+  const std::string status = base::readKernelFile("/proc/self/status");
+  const auto addMemory = [&](const char* name, const char* help, const char* key) {
+    if (const auto kib = base::numberAfter(status, key)) {
+      declare(registry, prometheus::BuildGauge(), name, help)
+          .Add({})
+          .Set(static_cast<double>(*kib * 1024));
+    }
+  };
+  addMemory("process_resident_memory_bytes",
+            "Resident memory. It counts shared code and weights once for each mapping.", "VmRSS:");
+  addMemory("pyplex_anonymous_memory_bytes",
+            "The resident memory that no file backs: heaps, stacks and buffers.", "RssAnon:");
+  declare(registry, prometheus::BuildCounter(), "pyplex_log_lines_dropped_total",
+          "Lines of the log that standard error did not take.")
+      .Add({})
+      .Increment(static_cast<double>(droppedLogLines()));
 }
 
 std::vector<prometheus::MetricFamily> collect(const Snapshot& now) {
@@ -170,6 +208,19 @@ std::vector<prometheus::MetricFamily> collect(const Snapshot& now) {
           "What the bodies of the requests in flight count against their limit.")
       .Add({})
       .Set(static_cast<double>(now.bodyBytes));
+  declare(registry, prometheus::BuildGauge(), "pyplex_response_body_bytes",
+          "What the responses that clients have not read count against their limit.")
+      .Add({})
+      .Set(static_cast<double>(now.responseBytes));
+  auto& heaps = declare(registry, prometheus::BuildGauge(), "pyplex_interpreter_heap_bytes",
+                        "What an interpreter has allocated and not freed.");
+  for (const Snapshot::Heap& heap : now.heaps) {
+    heaps
+        .Add({{"python", heap.python},
+              {"pool", std::to_string(heap.pool)},
+              {"interpreter", std::to_string(heap.interpreter)}})
+        .Set(static_cast<double>(heap.bytes));
+  }
   for (const auto& [name, isReady] : now.readiness) ready.Add({{"model", name}}).Set(isReady);
   for (const Snapshot::Pool& pool : now.pools) {
     for (const auto& [state, count] :
@@ -184,8 +235,11 @@ std::vector<prometheus::MetricFamily> collect(const Snapshot& now) {
       regions.Add({{"python", pool.python}, {"mode", mode}}).Increment(static_cast<double>(count));
     }
   }
-  addQueues(registry, now.queues);
-  return registry.Collect();
+  addVersions(registry, now.versions);
+  addProcess(registry);
+  std::vector<prometheus::MetricFamily> families = registry.Collect();
+  addCallTimes(families, now.versions);
+  return families;
 }
 
 }  // namespace

@@ -17,9 +17,23 @@ class ModelMetrics {
  public:
   virtual ~ModelMetrics() = default;
   virtual void observeRequest(int code, double seconds) = 0;
-  virtual void observeCall(double queuedSeconds, double ranSeconds) = 0;
   virtual void observeBatch(std::size_t rows) = 0;
   virtual void countLoad(bool succeeded) = 0;
+};
+
+/// Where the time of one loaded version's calls goes. Any thread may use it.
+class CallMetrics {
+ public:
+  struct Histograms;
+
+  CallMetrics();
+  ~CallMetrics();
+
+  void observe(double queuedSeconds, double ranSeconds);
+  const Histograms& histograms() const noexcept { return *histograms_; }
+
+ private:
+  std::unique_ptr<Histograms> histograms_;
 };
 
 /// The figures that are read when /metrics is asked for.
@@ -29,11 +43,23 @@ struct Snapshot {
     std::size_t idle, busy, stuck, requests, replacements;
     std::uint64_t compiledCalls, eagerFallbacks, crashes;
   };
+  struct Heap {
+    std::string python;
+    std::int64_t pool;
+    std::size_t interpreter, bytes;
+  };
+  struct Version {
+    std::string model, version;
+    QueueStats queue;
+    std::shared_ptr<const CallMetrics> calls;
+  };
   std::map<std::string, bool> readiness;
   std::vector<Pool> pools;
   std::size_t bodyBytes;
-  /// For each model, over the versions that it has now.
-  std::map<std::string, QueueStats> queues{};
+  std::size_t responseBytes;
+  /// Those that serve.
+  std::vector<Version> versions;
+  std::vector<Heap> heaps{};
 };
 
 /// Any thread may use it.

@@ -216,6 +216,34 @@ def test_zero_turns_things_off(tmp_path):
         assert server.get("/v2/health/ready").status == 200
 
 
+def test_monitoring(server):
+    trace = "ab" * 16
+    ids = {"X-Request-Id": "mine", "traceparent": f"00-{trace}-{'cd' * 8}-01"}
+    reply = server.request("POST", "/v2/models/double/infer", f'{{"inputs": [{X}]}}', TOKEN | ids)
+    assert {name: reply.headers[name] for name in ids} == ids
+    server.wait_for("inference", request_id="mine", trace_id=trace)
+    page = server.get("/metrics", headers=TOKEN).body.decode()
+    version = '{model="double",version="1"}'
+    for name, kind, labels in [
+        ("pyplex_queue_duration_seconds", "histogram", f"_count{version}"),
+        ("pyplex_compute_duration_seconds", "histogram", f"_count{version}"),
+        ("pyplex_model_queue_depth", "gauge", version),
+        ("pyplex_open_streams", "gauge", version),
+        ("pyplex_requests_shed_total", "counter", version),
+        ("pyplex_requests_cancelled_total", "counter", version),
+        ("process_resident_memory_bytes", "gauge", ""),
+        ("pyplex_anonymous_memory_bytes", "gauge", ""),
+        ("pyplex_response_body_bytes", "gauge", ""),
+        ("pyplex_log_lines_dropped_total", "counter", ""),
+    ]:
+        assert f"# TYPE {name} {kind}\n" in page and f"\n{name}{labels} " in page
+
+
+def test_the_minimum_rate(shell):
+    lines = shell("pyplex serve --help").splitlines()
+    assert any(" --min-rate-kib " in line and "(default: 16)" in line for line in lines)
+
+
 def test_pinning_versions(files, tmp_path):
     for version in "123":
         (tmp_path / version).mkdir()

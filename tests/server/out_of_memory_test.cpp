@@ -23,7 +23,7 @@ class LosingHandler final : public Handler {
 TEST(OutOfMemory, ALostReplyClosesItsConnection) {
   BodyBudget bodies(1000);
   LosingHandler handler;
-  const Listener listener({"127.0.0.1", 0, 1, 10, 1000, bodies, 1h}, handler);
+  const Listener listener({"127.0.0.1", 0, 1, 10, 1000, bodies, 1h, bodies, 0, 1h}, handler);
   const std::string url = listener.url();
   sockaddr_in address{};
   address.sin_family = AF_INET;

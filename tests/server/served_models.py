@@ -92,6 +92,39 @@ class Methods(torch.nn.Module):
             sys.exit(3)
         raise ValueError(text)
 
+    def say(self, text: str):
+        print(text, flush=True)
+        print(text, file=sys.stderr, flush=True)
+        return sys.stdin.read()
+
+    def note(self, text: str):
+        logging.getLogger("model").debug("%s", text)
+        logging.getLogger("model").info("%s", text)
+        return "noted"
+
+    def zeros(self, size: int):
+        return torch.zeros(size, dtype=torch.uint8)
+
+    def hoard(self, size: int):
+        self.hoarded = torch.ones(size, dtype=torch.uint8)
+        return int(os.environ["PYPLEX_INTERPRETER"])
+
+    def nap(self, seconds: float, gate: str = ""):
+        time.sleep(seconds)
+        if gate:
+            wait_at(gate)
+        return "rested"
+
+    def move(self, folder: str):
+        os.chdir(folder)
+        return os.getcwd()
+
+    def leave_a_child(self, gate: str):
+        if os.fork() == 0:
+            wait_at(gate)
+            os._exit(0)
+        return "forked"
+
     def rows(self, x, factor: int = 2):
         if (x < 0).any():
             x.zero_()

@@ -217,7 +217,7 @@ def test_a_line_end_after_a_body_leaves_the_connection_idle(guarded):
         ("--model a=a.pt --port 65536", 2, "--port"),
         ("--model a=a.pt --log-level loud", 2, "--log-level"),
         ("--model a=a.pt --token-file /dev/null", 2, "one token"),
-        ("--model-repository absent --port 0", 1, "cannot read the folder absent"),
+        ("--model-repository absent --port 0", 1, "absent: No such file"),
         ("--model a=absent.pt --port 0", 1, "absent.pt"),
         ("--model-repository . --port TAKEN", 1, "already in use"),
     ],

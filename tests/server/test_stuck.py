@@ -34,7 +34,26 @@ def test_a_replacement_that_hangs_fails_liveness(files, tmp_path, fifo):
         assert server.get("/v2/health/live").status == 200
 
 
-def test_a_replacement_that_fails_is_tried_again_and_needs_no_file(files, tmp_path, fifo):
+def test_the_limit_counts_only_replaced_interpreters_that_are_still_stuck(files, tmp_path, fifo):
+    os.mkfifo(second := tmp_path / "second")
+    place(files / "methods.pt", tmp_path / "block.pt", method="block", request_timeout=1)
+    options = ["-n", 1, "--replace-after", 0.1, "--max-replacements", 1]
+    with Server("--model-repository", tmp_path, *options) as server:
+        server.infer("block", text("fifo", fifo)).error(504)
+        server.wait_for("interpreter_replaced", replacements_left=0)
+        server.infer("block", text("fifo", second)).error(504)
+        wait_until(lambda: server.get("/v2/health/live").status == 503)
+
+        release(fifo)
+        wait_until(lambda: len(server.events("interpreter_replaced")) == 2)
+        assert server.get("/v2/health/live").status == 200
+        assert server.infer("block", text("fifo", "")).outputs() == {"output_0": ["free"]}
+        release(second)
+
+
+def test_a_replacement_that_fails_is_tried_again_and_needs_no_file(
+    files, tmp_path, fifo, monkeypatch
+):
     models, broken = tmp_path / "models", tmp_path / "broken"
     # While that file exists, a new interpreter cannot import torch.
     (tmp_path / "sitecustomize.py").write_text(
@@ -44,7 +63,11 @@ def test_a_replacement_that_fails_is_tried_again_and_needs_no_file(files, tmp_pa
     place(files / "methods.pt", models / "block.pt", method="block", request_timeout=1)
     options = ["--model-repository", models, "-n", 1, "--replace-after", 0.1]
     options += ["--max-replacements", 1000]
-    with Server(*options, environment={"PYTHONPATH": str(tmp_path)}) as server:
+    place(files / "methods.pt", models / "move.pt", method="move")
+    monkeypatch.chdir(tmp_path)
+    with Server(*options, environment={"PYTHONPATH": "."}) as server:
+        # A replacement finds that path even so.
+        assert server.infer("move", text("folder", "/")).status == 200
         shutil.rmtree(models)
         broken.touch()
         server.infer("block", text("fifo", fifo)).error(504)

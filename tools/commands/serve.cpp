@@ -81,6 +81,7 @@ class ServeCommand final : public Command {
                             : 1 + (options_.pool.interpreters - 1) / kInterpretersPerNetworkThread;
     options_.maxBodyBytes = bytesIn(maxBodyMib_);
     options_.maxTotalBodyBytes = bytesIn(maxTotalBodyMib_);
+    options_.minRate = bytesIn(minRateKib_) >> 10;
     return server::serve(options_);
   }
 
@@ -92,11 +93,13 @@ class ServeCommand final : public Command {
                "For loading or warming a model in an interpreter");
     addSeconds(app, "--idle-timeout", options_.idleTimeout,
                "For a connection that makes no progress");
+    addCount(app, "--min-rate-kib", minRateKib_, "KiB a second, for a body or a response",
+             Zero::Allowed);
     addCount(app, "--max-queue", options_.maxQueue,
              "Requests that may wait, before the answer is 503", Zero::Allowed);
     addCount(app, "--max-body-mib", maxBodyMib_, "The largest body, also once decompressed");
     addCount(app, "--max-total-body-mib", maxTotalBodyMib_,
-             "All bodies in flight, before the answer is 503");
+             "All bodies in flight each way, before the answer is 503");
     addSeconds(app, "--drain-delay", options_.drainDelay,
                "After SIGTERM, accept connections for this long", Zero::Allowed);
     addSeconds(app, "--drain-timeout", options_.drainTimeout,
@@ -161,6 +164,7 @@ class ServeCommand final : public Command {
   std::string onCrash_ = "exit";
   std::size_t maxBodyMib_ = options_.maxBodyBytes >> 20;
   std::size_t maxTotalBodyMib_ = options_.maxTotalBodyBytes >> 20;
+  std::size_t minRateKib_ = options_.minRate >> 10;
   std::size_t networkThreads_ = 0;
 };
 
