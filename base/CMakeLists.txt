@@ -9,6 +9,7 @@ add_library(
   resource_limits.cpp
   task_queue.cpp
   text.cpp
+  thread.cpp
   timer.cpp)
 pyplex_target(pyplex_base)
 target_link_libraries(pyplex_base PUBLIC Threads::Threads)

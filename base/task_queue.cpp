@@ -79,11 +79,10 @@ TaskThreads::TaskThreads(std::size_t count) {
 bool TaskThreads::finish(Clock::time_point deadline) noexcept {
   queue_->close();
   serving_->close();
-  const bool isOwnThread = std::any_of(threads_.begin(), threads_.end(), [](const auto& thread) {
-    return thread.get_id() == std::this_thread::get_id();
-  });
+  const bool isOwnThread =
+      std::any_of(threads_.begin(), threads_.end(), std::mem_fn(&Thread::isCurrent));
   const bool hasEnded = !isOwnThread && serving_->waitUntilEmpty(deadline);
-  for (std::thread& thread : threads_) hasEnded ? thread.join() : thread.detach();
+  for (Thread& thread : threads_) hasEnded ? thread.join() : thread.detach();
   threads_.clear();
   return hasEnded;
 }

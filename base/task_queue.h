@@ -8,11 +8,11 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 #include "base/clock.h"
 #include "base/spinner.h"
+#include "base/thread.h"
 #include "base/usage_gate.h"
 
 namespace pyplex::base {
@@ -64,7 +64,7 @@ class TaskThreads {
  private:
   const std::shared_ptr<TaskQueue> queue_ = std::make_shared<TaskQueue>();
   const std::shared_ptr<UsageGate> serving_ = std::make_shared<UsageGate>();
-  std::vector<std::thread> threads_;
+  std::vector<Thread> threads_;
 };
 
 }  // namespace pyplex::base

@@ -8,6 +8,7 @@
 #include <array>
 #include <utility>
 
+#include "loader/thread_hook.h"
 #include "runtime/engine/marshal.h"
 #include "runtime/engine/object_ref.h"
 #include "runtime/values/access.h"
@@ -54,6 +55,7 @@ Value Engine::call(const Operation& operation, ArgumentEncoder& arguments, Entry
     applyRegistrations();
   }
   const ThreadModes::Scope modes(modes_);
+  const loader::detail::Visit visit(*namespace_);
   const GilScope gil(*this, entry);
   flushWithGil();
   return callBridge(operation, arguments);

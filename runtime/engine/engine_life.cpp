@@ -92,8 +92,6 @@ void Engine::finalize() noexcept {
   if (hasCrashed()) return;
   dropReplicas();
   releaseQueue_.close();
-  // The namespace's own destructors are not run: tensors that the host still holds, and threads
-  // that Python has not ended, may need what they would destroy.
   if (bridge_ != nullptr) {
     void* unused = nullptr;
     const int token = bridge_->enter(&unused);
@@ -104,6 +102,9 @@ void Engine::finalize() noexcept {
     loader::detail::runWithHostDestructorsPaused(*namespace_, bridge_->finalize);
   }
   if (namespace_ && !loader::detail::stopContainingCrashes(*namespace_)) return;
+  // The libraries' destructors cannot run yet: tensors that the host still holds, and threads that
+  // Python has not ended, may need what they destroy.
+  if (bridge_ != nullptr) loader::detail::finalizeBeforeRelease(*namespace_);
   stackSource_.detach();
   hostRefs_->dropAfterFinalizing();
   releaseMemory(MemoryUser::Result);

@@ -42,7 +42,7 @@ std::future<void> Worker::launch(std::vector<std::string> environment) {
   const std::lock_guard lock(mutex_);
   std::future<void> outcome = started_.emplace().get_future();
   mainThread_ = explainingThreadFailure(
-      [&] { return std::thread(&Worker::runMainThread, shared(), std::move(environment)); });
+      [&] { return base::Thread(&Worker::runMainThread, shared(), std::move(environment)); });
   return outcome;
 }
 
@@ -55,7 +55,7 @@ void Worker::reportStart(const std::exception_ptr& error) noexcept {
 
 void Worker::runMainThread(std::vector<std::string> environment) noexcept {
   // With several sessions at once, these serve tasks beside the main thread.
-  std::vector<std::thread> helpers;
+  std::vector<base::Thread> helpers;
   try {
     pthread_setname_np(pthread_self(), ("pyplex-" + std::to_string(index())).c_str());
     pinThisThread();
@@ -72,7 +72,7 @@ void Worker::runMainThread(std::vector<std::string> environment) noexcept {
     reportStart(std::current_exception());
   }
   tasks_.serve();
-  for (std::thread& helper : helpers) helper.join();
+  for (base::Thread& helper : helpers) helper.join();
   finalize();
   const std::lock_guard lock(mutex_);
   hasFinished_.store(true, std::memory_order_release);
@@ -101,12 +101,12 @@ void Worker::onCrash() noexcept {
 bool Worker::awaitFinish(Clock::time_point deadline) noexcept {
   const ThreadLease* lease = ThreadLease::find(*this);
   std::unique_lock lock(mutex_);
-  const bool isOwnCode = mainThread_.get_id() == std::this_thread::get_id() ||
-                         (lease != nullptr && lease->isInsideInterpreter());
+  const bool isOwnCode =
+      mainThread_.isCurrent() || (lease != nullptr && lease->isInsideInterpreter());
   if (isOwnCode || !finished_.wait_until(lock, deadline, [this] { return hasFinished(); })) {
     return false;
   }
-  std::thread ended = std::move(mainThread_);
+  base::Thread ended = std::move(mainThread_);
   lock.unlock();
   if (ended.joinable()) ended.join();
   return true;
@@ -114,7 +114,7 @@ bool Worker::awaitFinish(Clock::time_point deadline) noexcept {
 
 bool Worker::runsOnCaller() const noexcept {
   // OpenMP keeps a team for each thread that starts parallel work, so callers would multiply them.
-  return !options().runOnMainThread && computeThreads() == 1;
+  return !options().runOnMainThread && computeThreads() == 1 && !base::hasShortStack();
 }
 
 void Worker::pinThisThread() const {

@@ -9,10 +9,10 @@
 #include <future>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 #include "base/task_queue.h"
+#include "base/thread.h"
 #include "runtime/engine/engine.h"
 #include "runtime/scheduler/cancellation.h"
 #include "runtime/scheduler/pool.h"
@@ -82,7 +82,7 @@ class Worker final : public Engine {
   /// Guards mainThread_ and started_, and writes to hasFinished_.
   std::mutex mutex_;
   std::condition_variable finished_;
-  std::thread mainThread_;
+  base::Thread mainThread_;
   std::optional<std::promise<void>> started_;
   std::atomic<bool> hasFinished_{false};
 };

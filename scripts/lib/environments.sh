@@ -8,10 +8,10 @@ ensure_libraries_python() {
   (
     flock 9
     probe "$python" has transformers scipy pandas sklearn cv2 onnxruntime onnx yaml cffi pytest \
-      hypothesis 2>/dev/null && exit
+      hypothesis memray 2>/dev/null && exit
     say "Installing the libraries under test with pip into $cache/python-newest"
     "$python" -I -m pip install --progress-bar off transformers scipy pandas scikit-learn \
-      opencv-python-headless onnxruntime onnx pyyaml cffi pytest hypothesis >&2
+      opencv-python-headless onnxruntime onnx pyyaml cffi pytest hypothesis memray >&2
   ) 9>"$cache/python-newest.lock"
 }
 

@@ -27,7 +27,7 @@ server_packages=(
 )
 optional_build_packages=(ccache:ccache)
 
-test_packages=(curl:curl zstd:zstd pkg-config:pkg-config binutils:readelf gdb:gdb)
+test_packages=(curl:curl zstd:zstd pkg-config:pkg-config binutils:readelf gdb:gdb gfortran:gfortran)
 full_test_packages=(
   clang:clang++
   git:git

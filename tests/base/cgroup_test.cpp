@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <cstdio>
+#include <filesystem>
 #include <fstream>
 
 namespace pyplex::base {
@@ -30,6 +31,27 @@ TEST(Cores, AreLimitedByTheLowestQuotaAboveTheProcess) {
   for (auto folder = folders.rbegin(); folder != folders.rend(); ++folder) {
     rmdir((root + *folder).c_str());
   }
+}
+
+TEST(Memory, IsLimitedByANestedGroupOfEitherVersion) {
+  const std::filesystem::path root =
+      ::testing::TempDir() + "pyplex-memory-" + std::to_string(getpid());
+  const auto write = [&](const std::string& name, const std::string& text) {
+    std::filesystem::create_directories((root / name).parent_path());
+    std::ofstream(root / name) << text << '\n';
+  };
+  // As under Slurm: the job has the limit, and the process is in a step of it, which has none.
+  write("memory/slurm/job/memory.limit_in_bytes", "9000");
+  write("memory/slurm/job/memory.stat", "rss 1\nshmem 2\ntotal_rss 2000\ntotal_shmem 500");
+  write("memory/slurm/job/step/memory.limit_in_bytes", "9223372036854771712");
+  write("pod/memory.max", "5000");
+  write("pod/memory.stat", "anon 1000\nfile 3000\nshmem 100");
+  write("pod/box/memory.max", "max");
+
+  EXPECT_EQ(availableMemory({"5:cpu:/\n4:memory:/slurm/job/step\n", root}), 6500U);
+  EXPECT_EQ(availableMemory({"0::/pod/box\n", root}), 3900U);
+  EXPECT_GT(availableMemory({"4:memory:/\n", root}), 9000U);
+  std::filesystem::remove_all(root);
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ function(pyplex_environment_test name file selection)
 endfunction()
 
 pyplex_environment_test(default matrix "default")
+pyplex_environment_test(process process "")
 pyplex_environment_test(scale scale "not slow")
 
 pyplex_environment_test(matrix matrix "not default" full)

@@ -147,6 +147,40 @@ signal.signal(signal.SIGALRM, give_up)
   first.acquire().exec("assert 0 < signal.alarm(0) <= 3600 and signal.alarm(0) == 0");
 }
 
+TEST(Guest, SettingAHandlerOffTheMainThreadNamesTheOption) {
+  const char* code = "import signal; signal.signal(signal.SIGUSR1, print)";
+  EXPECT_ERROR(PythonError, "runOnMainThread",
+               InterpreterManager(optionsFor(1)).acquire().exec(code));
+  InterpreterManager(onMainThread()).acquire().exec(code);
+}
+
+TEST(Guest, AnUnlimitedStackIsDeepOnEveryThreadThatRunsPython) {
+  EXPECT_TRUE(passesInChild([] {
+    // glibc gives threads this much if the process starts with no limit.
+    const rlimit unlimited{RLIM_INFINITY, RLIM_INFINITY};
+    ASSERT_EQ(setrlimit(RLIMIT_STACK, &unlimited), 0);
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 2 << 20);
+    ASSERT_EQ(pthread_setattr_default_np(&small), 0);
+
+    const InterpreterManager manager(optionsFor(1));
+    const ReplicatedObj stackSize = define(manager, R"(
+import ctypes, threading
+def f():
+    libc, size = ctypes.CDLL(None), ctypes.c_size_t()
+    attributes = ctypes.create_string_buffer(128)
+    libc.pthread_getattr_np(ctypes.c_ulong(threading.get_ident()), attributes)
+    libc.pthread_attr_getstacksize(attributes, ctypes.byref(size))
+    libc.pthread_attr_destroy(attributes)
+    return [size.value >> 20]
+)");
+    onThreads(1, [&](int) { EXPECT_GE(stackSize()[0].toInt(), 8); });
+    EXPECT_GE(stackSize.callAsync().get()[0].toInt(), 256);
+    EXPECT_GE(stackSize.stream({}).next()->toInt(), 256);
+  }));
+}
+
 TEST(Guest, ATimerWithNoHandlerJustStops) {
   InterpreterManager(optionsFor(1)).acquire().exec(R"(
 import signal, time

@@ -113,6 +113,8 @@ std::string ModelOptions::pickleIn(const Package& package) const {
 ReplicatedObj ModelOptions::loadObject(const Package& package) const {
   LoadOptions options = loadOptions_;
   options.pickle = pickleIn(package);
+  // A load that has a deadline runs on Python's main thread, which `signal.signal` needs.
+  options.deadline = Clock::now() + std::chrono::days(365);
   ReplicatedObj model = package.load(options);
   if (!method_.empty() && !model.hasattr(method_)) {
     throw Error("the model in " + path_ + " has no method " + method_);

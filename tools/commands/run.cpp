@@ -32,6 +32,7 @@ class RunCommand final : public Command {
   int run() override {
     OutputFiles files(outputs_);
     Inputs inputs = model_.readInputs();
+    options_.runOnMainThread = true;  // as under python, so the model may set signal handlers
     const InterpreterManager manager(options_);
     const ReplicatedObj model = model_.load(manager);
     model_.convertInputs(manager, inputs);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from types import TracebackType
 
 
@@ -21,6 +22,10 @@ class DeadlineExceeded(BaseException):
 _PYTHON_ERROR = 1
 _STATUSES: dict[type, int] = {ConversionError: 2, PackageError: 3}
 
+_OFF_MAIN_THREAD = (
+    ". This call ran on another thread. With InterpreterOptions::runOnMainThread, only streams do"
+)
+
 
 def describe(error: BaseException, trace: TracebackType | None) -> tuple[int, str, str, str]:
     """Return the status, the type, the message and the traceback."""
@@ -34,6 +39,11 @@ def describe(error: BaseException, trace: TracebackType | None) -> tuple[int, st
         message = str(error)
     except BaseException:
         message = "<exception str() failed>"
+    if (
+        "only works in main thread" in message
+        and threading.main_thread().ident != threading.get_ident()
+    ):
+        message += _OFF_MAIN_THREAD
     while trace is not None and trace.tb_frame.f_globals.get("__name__") == "_pyplex.operations":
         trace = trace.tb_next
     text = "".join(traceback.format_exception(kind, error, trace))

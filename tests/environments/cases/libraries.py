@@ -168,3 +168,14 @@ def cffi():
         process.Py_IsInitialized(),
         importlib.import_module("tripler").lib.triple(5),
     ]
+
+
+def memray():
+    """It rebinds malloc and free in every library that it can find."""
+    import memray
+
+    with tempfile.TemporaryDirectory() as folder:
+        with memray.Tracker(f"{folder}/trace", native_traces=True):
+            sizes = on_threads(lambda _: len(bytearray(12_345_678)))
+        records = memray.FileReader(f"{folder}/trace").get_allocation_records()
+        return [sizes, sum(record.size == 12_345_679 for record in records)]
