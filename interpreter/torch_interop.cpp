@@ -100,6 +100,8 @@ void destroyUnusedCapsule(PyObject* capsule) {
 py::object importTensor(PyplexNode& node) {
   const Torch& torch = importTorch();
   DLTensor& tensor = node.tensor->dl_tensor;
+  // Pinned memory is the CPU's to torch, which refuses this label.
+  if (tensor.device.device_type == kDLCUDAHost) tensor.device = {kDLCPU, 0};
   if (tensor.device.device_type != kDLCPU) {
     helper("_pyplex.convert.tensors", "prepare_import")(static_cast<int>(tensor.device.device_type),
                                                         tensor.device.device_id);

@@ -26,6 +26,7 @@ add_library(
   kserve/route.cpp
   kserve/status.cpp
   repository/config.cpp
+  repository/placement.cpp
   telemetry/request_ids.cpp)
 pyplex_target(pyplex_protocol)
 target_link_libraries(

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pyplex/options.h>
+#include <pyplex/package.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -26,6 +27,8 @@ struct ServerOptions {
 
   /// For each Python environment. A model's configuration may name another `python`.
   InterpreterOptions pool;
+  /// For each model whose configuration does not say. An empty member means as it was saved.
+  Placement placement;
   std::size_t maxQueue = 1024;
   double requestTimeout = 60;
   double loadTimeout = 600;

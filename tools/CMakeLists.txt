@@ -7,6 +7,7 @@ add_library(
   cli/listing.cpp
   cli/model_options.cpp
   cli/options.cpp
+  cli/placement_options.cpp
   cli/output_files.cpp
   python_host/prompt.cpp
   python_host/python_host.cpp)

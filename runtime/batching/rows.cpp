@@ -22,7 +22,7 @@ std::optional<std::size_t> rowsOfLeaf(const Value& leaf) {
 void mergeRows(const Value& value, std::optional<std::size_t>& common) {
   if (isContainer(value)) {
     for (std::size_t i = 0; i < value.size(); ++i) mergeRows(itemAt(value, i), common);
-  } else if (value.isTensor() && value.toTensor().device().type != DeviceType::CPU) {
+  } else if (value.isTensor() && !isHostMemory(value.toTensor().device())) {
     common = 0;
   } else if (const auto rows = rowsOfLeaf(value)) {
     common = !common || common == rows ? *rows : 0;

@@ -2,6 +2,7 @@
 
 #include "runtime/engine/engine.h"
 
+#include <pyplex/diagnostics.h>
 #include <pyplex/errors.h>
 
 #include <algorithm>
@@ -50,7 +51,7 @@ class Engine::GilScope {
   int token_ = 0;
 };
 
-Value Engine::call(const Operation& operation, ArgumentEncoder& arguments, Entry entry) {
+Value Engine::call(const Operation& operation, ArgumentEncoder& arguments, Entry entry) try {
   if (registrationsApplied_.load(std::memory_order_acquire) != host_->registrations().version()) {
     applyRegistrations();
   }
@@ -59,6 +60,11 @@ Value Engine::call(const Operation& operation, ArgumentEncoder& arguments, Entry
   const GilScope gil(*this, entry);
   flushWithGil();
   return callBridge(operation, arguments);
+} catch (const Error&) {
+  if (modes_.usesCuda() && findNewGpuFailure()) {
+    host_->log({LogLevel::Error, index_, "pyplex", gpuFailure()});
+  }
+  throw;
 }
 
 Value Engine::callBridge(const Operation& operation, ArgumentEncoder& arguments) {

@@ -76,6 +76,7 @@ void Engine::configurePython() {
          Entry::TopLevel);
   };
   if (!options().installSignalHandlers) run("protect_host", {});
+  run("set_capture_lock", {reinterpret_cast<std::intptr_t>(&takeCaptureStep)});
   run("prepend_path", {options().pythonPath});
   if (host_->hasLogger()) {
     const Value level = kPythonLevels.at(static_cast<std::size_t>(options().logLevel));

@@ -62,25 +62,28 @@ ThreadModes::ThreadModes(int computeThreads) noexcept
 }
 
 void ThreadModes::noteLibrary(const loader::Library& library) noexcept try {
+  noteOpenMp(library);
+  cuda_.noteLibrary(library);
+  // The operation that is importing the library needs the right modes too.
+  Scope* scope = Scope::innermost;
+  if (scope != nullptr && &scope->modes_ == this) scope->applyLibraryModes();
+} catch (const std::bad_alloc&) {
+  // The loader lets nothing be thrown. The library then keeps the modes that each thread has.
+}
+
+void ThreadModes::noteOpenMp(const loader::Library& library) {
   const OpenMp found{reinterpret_cast<int (*)()>(library.findSymbol("omp_get_max_threads")),
                      reinterpret_cast<void (*)(int)>(library.findSymbol("omp_set_num_threads"))};
   if (found.getThreads == nullptr || found.setThreads == nullptr) return;
   leaveAffinityAlone(library);
-  {
-    const std::lock_guard lock(mutex_);
-    const std::size_t count = runtimeCount_.load(std::memory_order_relaxed);
-    for (std::size_t i = 0; i < count; ++i) {
-      if (runtimes_[i].setThreads == found.setThreads) return;
-    }
-    if (count == kMaxRuntimes) return;
-    runtimes_[count] = found;
-    runtimeCount_.store(count + 1, std::memory_order_release);
+  const std::lock_guard lock(mutex_);
+  const std::size_t count = runtimeCount_.load(std::memory_order_relaxed);
+  for (std::size_t i = 0; i < count; ++i) {
+    if (runtimes_[i].setThreads == found.setThreads) return;
   }
-  // The operation that is importing the library needs the right count too.
-  Scope* scope = Scope::innermost;
-  if (scope != nullptr && &scope->modes_ == this) scope->applyThreadCounts();
-} catch (const std::bad_alloc&) {
-  // The loader lets nothing be thrown. An OpenMP runtime then keeps its own number of threads.
+  if (count == kMaxRuntimes) return;
+  runtimes_[count] = found;
+  runtimeCount_.store(count + 1, std::memory_order_release);
 }
 
 ThreadModes::Scope::Scope(ThreadModes& modes) noexcept
@@ -91,10 +94,11 @@ ThreadModes::Scope::Scope(ThreadModes& modes) noexcept
       appliedCount_(modes.computeThreads()) {
   innermost = this;
   if (differ(ownMode_, appliedMode_)) fesetmode(&appliedMode_);
-  applyThreadCounts();
+  applyLibraryModes();
 }
 
-void ThreadModes::Scope::applyThreadCounts() noexcept {
+void ThreadModes::Scope::applyLibraryModes() noexcept {
+  if (!cuda_ && modes_.usesCuda()) cuda_.emplace(modes_.cuda_);
   const std::size_t count = modes_.runtimeCount_.load(std::memory_order_acquire);
   for (; runtimes_ < count; ++runtimes_) {
     const OpenMp& runtime = modes_.runtimes_[runtimes_];
@@ -113,6 +117,8 @@ ThreadModes::Scope::~Scope() {
   const femode_t mode = currentMode();
   if (differ(mode, appliedMode_)) modes_.floatMode_.store({mode}, std::memory_order_relaxed);
   if (differ(mode, ownMode_)) fesetmode(&ownMode_);
+  // A capture that was never ended must not hold up the other interpreters.
+  if (outer_ == nullptr) takeCaptureStep(CaptureStep::Leave, 0);
   innermost = outer_;
 }
 

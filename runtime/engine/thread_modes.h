@@ -1,6 +1,6 @@
 // Modes that belong to an interpreter, but that the system keeps for each thread: the
-// floating-point mode, and the OpenMP thread count. Left alone, they would leak from one
-// interpreter to the next, and into the host, through the threads that they share.
+// floating-point mode, the OpenMP thread count, and CUDA's current device. Left alone, they would
+// leak from one interpreter to the next, and into the host, through the threads that they share.
 #pragma once
 
 #include <pyplex/loader.h>
@@ -10,6 +10,9 @@
 #include <cfenv>
 #include <cstddef>
 #include <mutex>
+#include <optional>
+
+#include "runtime/engine/cuda.h"
 
 namespace pyplex::detail {
 
@@ -30,7 +33,8 @@ class ThreadModes {
 
    private:
     friend class ThreadModes;
-    void applyThreadCounts() noexcept;
+    /// Sets the modes of the libraries that have been noted since it last ran.
+    void applyLibraryModes() noexcept;
 
     static thread_local Scope* innermost;
     ThreadModes& modes_;
@@ -40,6 +44,7 @@ class ThreadModes {
     int appliedCount_;
     std::size_t runtimes_ = 0;
     std::array<int, kMaxRuntimes> ownCounts_{};
+    std::optional<CudaDevice::Scope> cuda_;
   };
 
   explicit ThreadModes(int computeThreads) noexcept;
@@ -48,6 +53,7 @@ class ThreadModes {
   void noteLibrary(const loader::Library& library) noexcept;
 
   int computeThreads() const noexcept { return computeThreads_.load(std::memory_order_relaxed); }
+  bool usesCuda() const noexcept { return cuda_.usesDriver(); }
 
  private:
   /// Clang needs libatomic for a type that is less aligned than it is long.
@@ -59,6 +65,9 @@ class ThreadModes {
     void (*setThreads)(int);
   };
 
+  void noteOpenMp(const loader::Library& library);
+
+  CudaDevice cuda_;
   std::atomic<int> computeThreads_;
   std::atomic<AlignedMode> floatMode_;
   /// Guards appending to runtimes_. An entry below runtimeCount_ never changes.

@@ -67,14 +67,17 @@ void checkPlacement(const Placement& placement) {
 ReplicaSetUp placeThen(Placement placement, ReplicaSetUp next) {
   return [placement = std::move(placement), next = std::move(next),
           weights = std::make_shared<SharedWeights>()](InterpreterSession& session, Obj& replica) {
+    Obj transferring;
     {
       const Value dtype = placement.dtype ? Value(dtypeName(*placement.dtype)) : Value();
       const Obj placer = session.global("_pyplex.placement", "Placer")(
           {replica, placement.device, dtype, placement.shareBuffers});
       const std::shared_ptr<Upload> upload = weights->get(placer);
       placer.attr("adopt")({upload->layout, storagesOwnedBy(upload)});
+      if (placement.moveInputsAndOutputs) transferring = placer.attr("transferring")();
     }
     if (next) next(session, replica);
+    if (transferring) replica = transferring({replica});
   };
 }
 

@@ -7,6 +7,8 @@
 #include <string>
 #include <utility>
 
+#include "runtime/values/tensor_layout.h"
+
 namespace pyplex::detail {
 
 inline const Value& itemAt(const Value& container, std::size_t index) {
@@ -35,7 +37,7 @@ Value mapItems(const Value& container, const MakeItem& makeItem) {
 inline Value withOwnTensors(const Value& value) {
   if (value.isTensor()) {
     const Tensor tensor = value.toTensor();
-    return tensor.device().type == DeviceType::CPU ? tensor.clone() : tensor;
+    return isHostMemory(tensor.device()) ? tensor.clone() : tensor;
   }
   if (!value.isList() && !value.isTuple() && !value.isDict()) return value;
   return mapItems(value, [&](std::size_t i) { return withOwnTensors(itemAt(value, i)); });

@@ -98,7 +98,7 @@ void Tensor::checkDType(DType wanted) const {
 }
 
 void Tensor::checkReadable() const {
-  if (device().type == DeviceType::CPU || device().type == DeviceType::CUDAHost) return;
+  if (detail::isHostMemory(device())) return;
   throw ConversionError("the tensor is not in the CPU's memory: call cpu() on it in Python");
 }
 

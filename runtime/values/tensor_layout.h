@@ -7,6 +7,11 @@
 
 namespace pyplex::detail {
 
+/// Whether the CPU can read memory on this device.
+inline bool isHostMemory(Device device) noexcept {
+  return device.type == DeviceType::CPU || device.type == DeviceType::CUDAHost;
+}
+
 /// "[2, 3]"
 std::string describeShape(const Shape& shape);
 

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "runtime/values/access.h"
+#include "runtime/values/tensor_layout.h"
 
 namespace pyplex {
 
@@ -45,7 +46,7 @@ bool sameTensors(const Tensor& a, const Tensor& b) {
   if (a.dtype() != b.dtype() || a.shape() != b.shape() || a.device() != b.device()) return false;
   if (a.numel() == 0 || (a.data() == b.data() && a.strides() == b.strides())) return true;
   // Memory that we cannot read is equal only to itself.
-  if (a.device().type != DeviceType::CPU) return false;
+  if (!detail::isHostMemory(a.device())) return false;
   return std::memcmp(a.contiguous().data(), b.contiguous().data(), a.nbytes()) == 0;
 }
 

@@ -1,5 +1,6 @@
 #include "server/kserve/api.h"
 
+#include <pyplex/diagnostics.h>
 #include <algorithm>
 
 #include "base/text.h"
@@ -167,8 +168,9 @@ Response Api::live() const {
   const auto pools = services_.pools.all();
   const bool isLost =
       std::any_of(pools.begin(), pools.end(), std::mem_fn(&InterpreterPool::isLost));
-  return probeResponse(JsonWriter().beginObject(), "live",
-                       isLost ? "every interpreter is stuck, and none can be replaced" : "");
+  return probeResponse(
+      JsonWriter().beginObject(), "live",
+      isLost ? "every interpreter is stuck, and none can be replaced" : gpuFailure());
 }
 
 Response Api::ready() const {
@@ -180,7 +182,7 @@ Response Api::ready() const {
                                : unready > 0
                                    ? std::to_string(unready) + " of " +
                                          std::to_string(models.size()) + " models cannot serve"
-                                   : "";
+                                   : gpuFailure();
   return probeResponse(JsonWriter().beginObject(), "ready", obstacle);
 }
 
@@ -191,7 +193,7 @@ Response Api::modelReady(const Route& route) const {
     const bool canServe = services_.models.find(route.model, route.version)->pool().canServe();
     return probeResponse(json, "ready",
                          isStopping_ ? "the server is stopping"
-                         : canServe  ? ""
+                         : canServe  ? gpuFailure()
                                      : "every interpreter is stuck");
   } catch (const RequestError& error) {
     return probeResponse(json, "ready", "it is not loaded", error.kind());

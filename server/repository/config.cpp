@@ -164,16 +164,19 @@ std::optional<std::uint64_t> versionNumber(std::string_view name) {
 
 ModelConfig parseConfig(std::string_view text, std::size_t maxBodyBytes) {
   const JsonDocument document(text, "the configuration");
-  const Json::Members members = settingsOf(
-      document.root(), "the configuration",
-      {"pickle", "method", "eval", "python", "inputs", "outputs", "batching", "warmup",
-       "request_timeout", "load_timeout", "versions", "priority", "max_concurrency", "isolate"});
+  const Json::Members members =
+      settingsOf(document.root(), "the configuration",
+                 {"pickle", "method", "eval", "python", "inputs", "outputs", "batching", "warmup",
+                  "request_timeout", "load_timeout", "versions", "priority", "max_concurrency",
+                  "isolate", "device", "dtype"});
   ModelConfig config;
   for (const auto& [key, value] : members) {
     if (key == "pickle") config.pickle = readPickleName(value);
     if (key == "method") config.method = value.toString(key);
     if (key == "eval") config.callsEval = value.toBool(key);
     if (key == "python") config.python = value.toString(key);
+    if (key == "device") config.placement.readDevice(value);
+    if (key == "dtype") config.placement.readType(value);
     if (key == "inputs") config.inputs = readSignature(value, "inputs");
     if (key == "outputs") config.outputs = readSignature(value, "outputs");
     if (key == "batching") config.batching = readBatching(value);

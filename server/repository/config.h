@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "server/inference/named_tensor.h"
+#include "server/repository/placement.h"
 
 namespace pyplex::server {
 
@@ -35,6 +36,7 @@ struct ModelConfig {
   std::string method;
   bool callsEval = false;
   std::string python;
+  PlacementConfig placement;
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
   std::optional<BatchingConfig> batching;

@@ -35,7 +35,8 @@ Model::Model(std::string name, VersionFiles files, ModelConfig config, const Ser
   try {
     // One interpreter goes first, so that a load that hangs takes no other with it.
     pool_ = loadInSuitablePool(pools, name_, config_, [&](const InterpreterManager& manager) {
-      const Package package = manager.loadPackage(files_.model);
+      const Package package =
+          config_.placement.apply(manager.loadPackage(files_.model), options.placement);
       requireUnchanged(files_);
       // The deadline is set once there is a session, so that waiting for one does not count.
       return [this, package, loadTimeout](auto onSideEffect) {

@@ -62,6 +62,7 @@ void useDefaults() {
 
   const Placement placement;
   CHECK(placement.device.empty() && !placement.dtype && !placement.shareBuffers);
+  CHECK(!placement.moveInputsAndOutputs && gpuFailure().empty());
   const CrashReporterOptions reporter;
   CHECK(reporter.fd == 2 && reporter.timeout == 10s);
   CHECK(usableCores() >= 1 && !version().empty());

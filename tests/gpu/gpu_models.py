@@ -1,7 +1,10 @@
 """The Python side of gpu_test.cpp."""
 
+import collections
 import io
 import os
+import pickle
+import tempfile
 from unittest import mock
 
 import torch
@@ -44,6 +47,123 @@ class Fickle(torch.nn.Module):
         self.weight = torch.nn.Parameter(torch.ones(1 + int(os.environ["PYPLEX_INTERPRETER"])))
 
 
+class Wrapped(torch.Tensor):
+    """Holds its values in another tensor, as torchao's types do."""
+
+    def __new__(cls, inner):
+        return cls._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype, device=inner.device)
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    @classmethod
+    def __torch_dispatch__(cls, operator, types, args=(), kwargs=None):
+        return cls(operator(args[0].inner, *args[1:], **(kwargs or {})))
+
+
+class Irregular(torch.nn.Module):
+    def __setstate__(self, state):
+        super().__setstate__(state)
+        self.wrapped = self.tied = torch.nn.Parameter(Wrapped(torch.eye(2)))
+        self.csr = torch.nn.Parameter(torch.eye(2).to_sparse_csr(), requires_grad=False)
+        self.register_buffer("coo", torch.eye(2).to_sparse())
+
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+class Typed(torch.nn.Module):
+    """Its exported graph holds a device, a type, the lowest number of that type and a constant."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.linear = torch.nn.Linear(2, 2)
+        self.scale = torch.tensor([[1.0, 0.0], [0.0, 2.0]])
+
+    def forward(self, x):
+        bias = torch.ones(2, dtype=x.dtype, device=x.device) + torch.ones(2, device=x.device).to(x)
+        mask = torch.full_like(x, torch.finfo(x.dtype).min).exp()
+        return self.linear(x + bias + mask) @ self.scale
+
+    def describe(self, x, *, more):
+        seen = [f"{t.device.type} {t.dtype}" for t in (x, *more["items"])]
+        return {"seen": seen, "pair": Pair(self.linear(x), more["items"][-1])}
+
+    def steps(self, x):
+        for _ in range(2):
+            yield self.linear(x)
+
+
+def exported():
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(Typed(), (torch.ones(1, 2),)), file)
+    return file.getvalue()
+
+
+def is_typed_result(result):
+    return torch.allclose(result, Typed()(torch.ones(1, 2)), atol=0.02)
+
+
+def runs_on_meta(exported):
+    """The meta device stands in for a GPU: an operator refuses to mix it with the CPU."""
+    from _pyplex import exported_graphs, transfers
+
+    meta = torch.device("meta")
+    exported.to(meta).scale = exported.scale.to(meta)
+    exported_graphs.retarget(exported, meta, None, [])
+    return exported(transfers.Transfer(meta, None, None).to_model(torch.ones(1, 2))).is_meta
+
+
+def script_movable_on_meta():
+    """Takes a module apart as a movable does, and says that its storages came from a device."""
+    from _pyplex import movables
+
+    snapshot = movables.Snapshot(script(torch.nn.Linear(2, 2)))
+    manifest = pickle.loads(snapshot.manifest())
+    manifest.storages = [(extent, "meta") for extent, _ in manifest.storages]
+    records, _ = manifest.scripts[0]
+    for name in records:
+        records[name] = records[name].replace(b"X\3\0\0\0cpu", b"X\4\0\0\0meta")
+    with tempfile.TemporaryFile() as file:
+        snapshot.write(file.fileno())
+        handle = movables.open_movable(pickle.dumps(manifest), [(file.fileno(), file)])
+        return handle.subject.load().weight.device.type
+
+
+def script_on_gpu():
+    return script(Model(0)).cuda()
+
+
+def capture_while_others_do(rounds):
+    x = torch.ones(1024, device="cuda")
+    for _ in range(rounds):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            for _ in range(100):
+                x.add_(1)
+        graph.replay()
+        torch.cuda.synchronize()
+    return x[0].item()
+
+
+def unguarded_functions():
+    from _pyplex import torch_compat
+
+    kinds = torch_compat.capture_functions()
+    assert all(kinds)
+    return [
+        name
+        for kind in kinds
+        for owner, name in kind
+        if not hasattr(getattr(owner, name), "__wrapped__")
+    ]
+
+
+def use_a_bad_index():
+    return torch.ones(2, device="cuda")[torch.tensor([5], device="cuda")].cpu()
+
+
 def package():
     file = io.BytesIO()
     with PackageExporter(file) as exporter:
@@ -52,6 +172,8 @@ def package():
         exporter.save_pickle("model", "other.pkl", Model(1))
         exporter.save_pickle("model", "wrapped.pkl", Wrapper(Model(0)))
         exporter.save_pickle("model", "fickle.pkl", Fickle())
+        exporter.save_pickle("model", "irregular.pkl", Irregular())
+        exporter.save_pickle("model", "typed.pkl", Typed())
         exporter.save_pickle("model", "text.pkl", "no model")
     return file.getvalue()
 

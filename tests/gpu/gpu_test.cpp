@@ -1,4 +1,6 @@
 // Placement takes one path for every device, so its tests run on the CPU as well as on a GPU.
+#include <mutex>
+
 #include "tests/support/support.h"
 
 namespace pyplex::testing {
@@ -135,6 +137,65 @@ TEST_P(Placed, TheWeightsOutliveTheInterpreterThatUploadedThem) {
   EXPECT_EQ(ask(0, model, "m.rows.data_ptr()"), address);
 }
 
+TEST_P(Placed, ConvertsTheTensorsInsideSubclassesAndSparseTensors) {
+  const ReplicatedObj model =
+      package().withPlacement({GetParam(), DType::Float64}).loadPickle("model", "irregular.pkl");
+  for (const std::string inner :
+       {"m.wrapped.inner", "m.csr.values()", "m.coo.coalesce().values()"}) {
+    EXPECT_EQ(ask(1, model, "f'{" + inner + ".device.type} {" + inner + ".dtype}'"),
+              GetParam() + " torch.float64");
+  }
+  EXPECT_EQ(ask(1, model, "m.tied is m.wrapped and len(list(m.parameters())) == 2"), true);
+}
+
+Tensor ones() { return Tensor::fromVector(std::vector<float>{1, 1}, {1, 2}); }
+
+TEST_P(Placed, AnExportFollowsInItsGraphToo) {
+  static const std::string bytes = call(0, "exported").toBytes();
+  const Package file = manager().loadPackageFromBytes(bytes);
+  for (const std::optional<DType> dtype :
+       {std::optional<DType>(), {DType::Float16}, {DType::Float64}}) {
+    const ReplicatedObj model = file.withPlacement({GetParam(), dtype, false, true}).loadModel();
+    EXPECT_EQ(call(0, "is_typed_result", {model({ones()})}), true);
+    EXPECT_TRUE(isOneTensor(model, "m.__wrapped__.linear.weight"));
+  }
+  EXPECT_EQ(ask(0, file.loadModel(), "__import__('gpu_models').runs_on_meta(m)"), true);
+}
+
+TEST_P(Placed, InputsGoToTheDeviceAndOutputsComeBack) {
+  const ReplicatedObj model = package()
+                                  .withPlacement({GetParam(), DType::BFloat16, false, true})
+                                  .loadPickle("model", "typed.pkl");
+  const Tensor indices = Tensor::zeros({2}, DType::Int64);
+  const Value result = model.method("describe")(
+      {ones()}, {{"more", Value::dict({{"items", Value::list({ones(), indices})}})}});
+  const std::string half = GetParam() + " torch.bfloat16";
+  EXPECT_EQ(result["seen"], Value::list({half, half, GetParam() + " torch.int64"}));
+  EXPECT_EQ(result["pair"]["second"], Value(indices));
+  const Value first = result["pair"]["first"];
+  EXPECT_EQ(first.toTensor().dtype(), DType::Float32);
+  EXPECT_EQ(first.toTensor().device(), Device{});
+
+  ResultStream steps = model.method("steps").stream({ones()});
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(steps.next(), first);
+  EXPECT_FALSE(steps.next());
+  EXPECT_EQ(model.signature().parameters.at(0).name, "x");
+  EXPECT_EQ(model.method("describe").signature().parameters.at(1).name, "more");
+  EXPECT_FALSE(model.hasattr("missing"));
+}
+
+TEST(Placement, AMovableOfTorchScriptReturnsToItsDevice) {
+  EXPECT_EQ(call(0, "script_movable_on_meta"), "meta");
+}
+
+TEST(PinnedMemory, EntersPythonAsTheCpusWithoutACopy) {
+  const Tensor memory = ones();
+  const Tensor pinned =
+      Tensor::wrap(memory.data(), {1, 2}, DType::Float32, nullptr, {}, {DeviceType::CUDAHost, 0});
+  const ReplicatedObj read = define(manager(), "def f(x): return x.data_ptr(), str(x.device)");
+  EXPECT_EQ(read({pinned}), Value::tuple({reinterpret_cast<std::intptr_t>(memory.data()), "cpu"}));
+}
+
 TEST(Placement, RefusesWhatCannotBePlaced) {
   EXPECT_ERROR(InvalidArgument, "needs a device", package().withPlacement({}));
   EXPECT_ERROR(InvalidArgument, "not int8", package().withPlacement({"cpu", DType::Int8}));
@@ -152,6 +213,66 @@ TEST(Streams, OnlyASideStreamIsOrderedWithTheDefaultOne) {
   EXPECT_EQ(call(0, "waits_as_tensors_cross", {false}), "result.record_stream(default)");
 }
 
+TEST(Captures, AreGuardedInABuildOfTorchForGpus) {
+  if (sessionOn(0).eval("__import__('torch').version.cuda").toValue().isNone()) {
+    GTEST_SKIP() << "torch is built without CUDA";
+  }
+  EXPECT_EQ(call(0, "unguarded_functions"), Value::list({}));
+}
+
+/// With capture_stand_ins.py in place of CUDA. It puts torch's own functions back afterwards.
+class Capture : public ::testing::Test {
+ protected:
+  Capture() {
+    for (const std::size_t index : {0, 1}) {
+      const InterpreterSession session = sessionOn(index);
+      const auto note = [this, index](const Args& args, const Kwargs&) {
+        const std::lock_guard lock(mutex_);
+        events_ += std::to_string(index) + " " + args[0].toString() + ", ";
+        return Value();
+      };
+      session.global("capture_stand_ins", "install")({session.fromFunction(note)});
+    }
+  }
+  ~Capture() override {
+    for (const std::size_t index : {0, 1}) run(index, "uninstall");
+  }
+
+  static void run(std::size_t index, const char* name,
+                  const std::function<void()>& meanwhile = {}) {
+    const InterpreterSession session = sessionOn(index);
+    const auto callback = [&](const Args&, const Kwargs&) { return meanwhile(), Value(); };
+    session.global("capture_stand_ins",
+                   name)(meanwhile ? Args{session.fromFunction(callback)} : Args{});
+  }
+
+  std::mutex mutex_;
+  std::string events_;
+};
+
+TEST_F(Capture, HoldsUpAnotherInterpretersWaitOrCaptureAndNothingElse) {
+  for (const std::string other : {"wait", "capture"}) {
+    std::future<void> heldUp;
+    run(0, "capture", [&] {
+      onThreads(1, [](int) { sessionOn(1).exec("__import__('torch').ones(2).sum()"); });
+      heldUp = std::async(std::launch::async, [&] { run(1, other.c_str()); });
+      heldUp.wait_for(200ms);
+    });
+    heldUp.get();
+    EXPECT_EQ(std::exchange(events_, ""),
+              "0 begin thread_local, 0 wait, 0 end, " +
+                  std::string(other == "wait" ? "1 wait, " : "1 begin thread_local, 1 end, "));
+  }
+}
+
+TEST_F(Capture, ThatFailsOrIsNeverEndedHoldsUpNothing) {
+  const auto waitElsewhere = [] { onThreads(1, [](int) { run(1, "wait"); }); };
+  run(0, "fail_to_begin", waitElsewhere);
+  run(0, "never_end");
+  waitElsewhere();
+  EXPECT_EQ(events_, "1 wait, 0 begin relaxed, 1 wait, ");
+}
+
 class Cuda : public ::testing::Test {
  protected:
   void SetUp() override { skipWithoutGpu(); }
@@ -166,6 +287,39 @@ TEST_F(Cuda, TheDriverIsSharedAndTheRuntimeIsNot) {
   }
   EXPECT_EQ(reasons.at("libcuda"), "a GPU driver");
   EXPECT_EQ(reasons.at("libc10_cuda"), "");
+}
+
+TEST_F(Cuda, AMovableOfTorchScriptIsOnTheGpuEverywhere) {
+  const InterpreterSession session = sessionOn(0);
+  const ReplicatedObj model =
+      manager().createMovable(session.global("gpu_models", "script_on_gpu")());
+  EXPECT_EQ(ask(1, model, "m.rows.is_cuda"), true);
+  EXPECT_TRUE(answersRightly(model));
+}
+
+TEST_F(Cuda, TheCurrentDeviceBelongsToTheInterpreter) {
+  const auto run = [](std::size_t index, const std::string& code) {
+    return sessionOn(index).eval("__import__('torch').cuda." + code).toValue();
+  };
+  if (run(0, "device_count()").toInt() < 2) GTEST_SKIP() << "it needs a second GPU";
+  run(0, "set_device(1)");
+  EXPECT_EQ(run(1, "current_device()"), 0);
+  onThreads(1, [&](int) { EXPECT_EQ(run(0, "current_device()"), 1); });
+  run(0, "set_device(0)");
+}
+
+TEST_F(Cuda, InterpretersCaptureGraphsAtOnce) {
+  onThreads(2, [](int index) { EXPECT_EQ(call(index, "capture_while_others_do", {50}), 5001.0); });
+}
+
+TEST_F(Cuda, ABadIndexIsAStickyError) {
+  // In a new process, since it ends the GPU's use.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto fail = [] {
+    EXPECT_ERROR(PythonError, "assert", call(0, "use_a_bad_index"));
+    _exit(gpuFailure().empty() ? 1 : 0);
+  };
+  EXPECT_EXIT(fail(), ::testing::ExitedWithCode(0), "CUDA_ERROR_ASSERT");
 }
 
 TEST_F(Cuda, TensorsCrossWithoutACopyAndInOrderFromAnyStreamToAny) {

@@ -53,6 +53,12 @@ class Methods(torch.nn.Module):
     def echo(self, **inputs):
         return inputs
 
+    def fail_on_gpu(self, driver: str, status: int):
+        import ctypes
+
+        ctypes.CDLL(driver).fakeSetStatus(0, status)
+        raise RuntimeError("CUDA error")
+
     def drop(self, x):
         return self.dropout(x)
 

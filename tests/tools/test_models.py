@@ -49,6 +49,14 @@ def test_run_matches_stock_python(pyplex, model):
     assert sorted(os.listdir()) == ["model.pt", "old.npy", "out.npy", "x.npy"]
 
 
+def test_device_and_dtype(pyplex, model):
+    options = ["--input", "x.npy", "--eval", "--device", "cpu", "--dtype", "bfloat16"]
+    pyplex("run", "model.pt", *options, "--output", "out.npy")
+    assert_same(np.load("out.npy"), model.bfloat16()(torch.from_numpy(X).bfloat16()).float())
+    assert "on 'cuda:99'" in pyplex("bench", "model.pt", "--device", "cuda:99", status=1).stderr
+    assert "float16, bfloat16" in pyplex("run", "model.pt", "--dtype", "int8", status=2).stderr
+
+
 def test_every_kind_of_array_comes_back(pyplex):
     cube = np.arange(24).reshape(2, 3, 4)
     arrays = {

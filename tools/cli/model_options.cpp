@@ -123,7 +123,7 @@ ReplicatedObj ModelOptions::loadObject(const Package& package) const {
 }
 
 ReplicatedObj ModelOptions::load(const InterpreterManager& manager) const {
-  const ReplicatedObj model = loadObject(manager.loadPackage(path_));
+  const ReplicatedObj model = loadObject(placed(manager.loadPackage(path_), placement_));
   return method_.empty() ? model : model.method(method_);
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tools/cli/command.h"
+#include "tools/cli/placement_options.h"
 #include "tools/support/closed_loop.h"
 
 namespace pyplex::tools {
@@ -27,6 +28,8 @@ Inputs readInputFiles(const std::vector<std::string>& arguments);
 class ModelOptions {
  public:
   void declare(CLI::App& app);
+  /// Adds --device and --dtype, which load() applies.
+  void declarePlacement(CLI::App& app) { addPlacement(app, placement_); }
 
   /// Checks the arguments and reads the inputs. Call it before the slow start of the interpreters.
   Inputs readInputs() const;
@@ -48,6 +51,7 @@ class ModelOptions {
  private:
   std::string path_;
   LoadOptions loadOptions_;
+  Placement placement_;
   std::string method_;
   std::vector<std::string> inputs_;
   std::string inputDType_;

@@ -77,6 +77,7 @@ class BenchCommand final : public Command {
         ->description("Measure a model's throughput, latency and memory")
         ->footer(kBenchDetails);
     model_.declare(app);
+    model_.declarePlacement(app);
     addPoolOptions(app, options_);
     addCount(app, "--callers", callers_,
              "How many threads call (default: one for each interpreter)");

@@ -22,6 +22,7 @@ class RunCommand final : public Command {
   void declare(CLI::App& app) override {
     app.name("run")->description("Call a model once, on .npy files")->footer(kRunDetails);
     model_.declare(app);
+    model_.declarePlacement(app);
     addRepeatable(app, "-o,--output", outputs_,
                   "A .npy file for the next output or the one named, or a .npz file for all")
         ->type_name("[NAME=]FILE");

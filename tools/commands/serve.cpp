@@ -9,6 +9,7 @@
 #include "server/server.h"
 #include "server/telemetry/log.h"
 #include "tools/cli/options.h"
+#include "tools/cli/placement_options.h"
 #include "tools/commands/commands.h"
 #include "tools/support/files.h"
 
@@ -39,6 +40,7 @@ class ServeCommand final : public Command {
         ->type_name("DIR");
     options_.pool.interpreters = defaultInterpreters();
     addPoolOptions(app, options_.pool);
+    addPlacement(app, options_.placement);
     app.add_option("--host", options_.host, "The address to listen on (default: 127.0.0.1)")
         ->type_name("HOST");
     app.add_option("--port", port_, "The port, or 0 for any free one (default: 8000)")

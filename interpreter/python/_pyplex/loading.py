@@ -49,8 +49,8 @@ def forget_modules_with(archive: Archive, prefix: str) -> None:
 
 
 @contextlib.contextmanager
-def loading_from(archive: Archive | None) -> Iterator[None]:
-    """Holds the load lock. FX's new entries are tied to the archive of the outermost load."""
+def loading_from(archive: object) -> Iterator[None]:
+    """Holds the load lock. FX's new entries are tied to the outermost load's archive or model."""
     global _is_loading
     with load_lock:
         if _is_loading:

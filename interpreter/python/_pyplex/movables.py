@@ -265,6 +265,13 @@ class _Unpickler(pickle.Unpickler):
     def _load_script(self, number: int) -> Any:
         if number not in self._scripts:
             records, numbers = self._source.manifest.scripts[number]
-            tensors = {key: self._tensor(storage) for key, storage in numbers.items()}
+            # TorchScript's loader takes storages on the CPU, and moves each to its device itself.
+            saved = self._source.manifest.storages
+            tensors = {
+                key: self._tensor(n)
+                if saved[n][1] == "cpu"
+                else storages.tensor_over(self._view, saved[n][0])
+                for key, n in numbers.items()
+            }
             self._scripts[number] = torchscript.build_module(records, tensors)
         return self._scripts[number]

@@ -20,6 +20,7 @@ from _pyplex import (  # noqa: F401  (an interruption cannot wait for an import)
 )
 from _pyplex.modules import register_function, register_source  # noqa: F401
 from _pyplex.process import protect_host  # noqa: F401
+from _pyplex.torch_watcher import set_capture_lock  # noqa: F401
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

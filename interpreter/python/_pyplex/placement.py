@@ -6,16 +6,19 @@ Nothing here depends on the kind of device, except waiting for it and emptying i
 from __future__ import annotations
 
 import atexit
+import collections
+import functools
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from . import storages
+from . import exported_graphs, storages, torch_compat
 from .errors import PackageError
+from .transfers import Transfer, Transferring
 
 
 @dataclass
@@ -43,13 +46,18 @@ class Placer:
     def __init__(self, replica: object, device: str, dtype: str | None, share_buffers: bool):
         self._device = _usable_device(device)
         self._dtype = getattr(torch, dtype) if dtype else None
-        self._modules = list(_modules_in(replica))
+        self._modules = list(
+            {id(m): m for root in _modules_in(replica) for m in root.modules()}.values()
+        )
         if not self._modules:
             raise PackageError(f"cannot place a {type(replica).__name__}: it holds no nn.Module")
 
         groups: dict[tuple[int, torch.dtype], _Group] = {}
         self._irregular = []
+        self._saved_types: collections.Counter[torch.dtype] = collections.Counter()
         for tensor, is_parameter in _weights_of(self._modules):
+            if tensor.is_floating_point():
+                self._saved_types[tensor.dtype] += tensor.numel()
             if not _is_plain(tensor):
                 self._irregular.append(tensor)
                 continue
@@ -79,17 +87,43 @@ class Placer:
             group.point_at(whole)
         for group in self._private:
             group.point_at(self._copy(group.whole_storage()))
+        self._move_irregular()
+        for module in self._modules:
+            if hasattr(module, torch_compat.INPUT_SPEC):
+                exported_graphs.retarget(module, self._device, self._dtype, self._saved_types)
+            # cuDNN wants a layer's weights in one block, and else makes one in every call.
+            if isinstance(module, torch.nn.RNNBase):
+                module.flatten_parameters()
+
+    def transferring(self) -> Callable[[object], Transferring]:
+        """Wraps a replica, for Placement::moveInputsAndOutputs."""
+        saved = max(self._saved_types, key=self._saved_types.__getitem__, default=None)
+        return functools.partial(Transferring, transfer=Transfer(self._device, self._dtype, saved))
+
+    def _move_irregular(self) -> None:
+        replacements = {}
         for tensor in self._irregular:
-            tensor.data = self._copy(tensor.detach())
-        for root in self._modules:
-            for module in root.modules():
-                # cuDNN wants a layer's weights in one block, and else makes one in every call.
-                if isinstance(module, torch.nn.RNNBase):
-                    module.flatten_parameters()
+            with torch.no_grad():
+                moved = tensor.to(self._device, self._type_for(tensor))
+            if moved is tensor:
+                continue
+            if _follows_data(tensor):
+                tensor.data = moved
+            elif isinstance(tensor, torch.nn.Parameter):
+                replacements[id(tensor)] = torch.nn.Parameter(moved, tensor.requires_grad)
+            else:
+                replacements[id(tensor)] = moved
+        for module in self._modules if replacements else ():
+            for table in (vars(module), *torch_compat.weight_tables(module)):
+                for name, tensor in list(table.items()):
+                    if id(tensor) in replacements:
+                        table[name] = replacements[id(tensor)]
 
     def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
-        dtype = self._dtype if self._dtype and tensor.is_floating_point() else tensor.dtype
-        return tensor.to(device=self._device, dtype=dtype, copy=True)
+        return tensor.to(self._device, self._type_for(tensor), copy=True)
+
+    def _type_for(self, tensor: torch.Tensor) -> torch.dtype | None:
+        return self._dtype if tensor.is_floating_point() else None
 
 
 def _usable_device(name: str) -> torch.device:
@@ -126,10 +160,18 @@ def _modules_in(replica: object) -> Iterator[Any]:
 
 
 def _weights_of(modules: list[Any]) -> list[tuple[torch.Tensor, bool]]:
-    """Each parameter and buffer once, with whether it is a parameter."""
-    found = {id(t): (t, False) for module in modules for t in module.buffers()}
-    found |= {id(t): (t, True) for module in modules for t in module.parameters()}
+    """Each parameter, buffer and constant of an export once, with whether it is a parameter."""
+    exports = [module for module in modules if hasattr(module, torch_compat.INPUT_SPEC)]
+    found = {id(t): (t, False) for each in exports for t in exported_graphs.constants_of(each)}
+    found |= {id(t): (t, False) for module in modules for t in module.buffers(recurse=False)}
+    found |= {id(t): (t, True) for module in modules for t in module.parameters(recurse=False)}
     return list(found.values())
+
+
+def _follows_data(tensor: torch.Tensor) -> bool:
+    """Whether assigning to `data` changes all of it. It misses the tensors inside another."""
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return tensor.layout == torch.strided and not (is_wrapper or tensor.is_nested)
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:

@@ -15,6 +15,8 @@ Parameter = tuple[str, int, str, bool]
 
 def describe(model: Any, method: str) -> tuple[list[Parameter], bool] | str:
     """The parameters and whether the model is in training mode, or why it cannot be called."""
+    if type(model).__module__ == "_pyplex.transfers":
+        model = model.__wrapped__
     target = getattr(model, method) if method else model
     if not callable(target):
         return f"a {type(target).__name__} cannot be called"

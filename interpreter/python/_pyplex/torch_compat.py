@@ -61,6 +61,8 @@ SCRIPT_UNPICKLER = b"unpackage_script_module"
 CPP_MODULE, GRAPH, STORAGE_ADDRESS = "_c", "_graph", "_cdata"
 # With torch.export, so not 1.13: where an export's module has the structure of its arguments.
 INPUT_SPEC = "_in_spec"
+# From 2.7: the operator with which an export checks a tensor's device and type.
+METADATA_ASSERTION = "aten._assert_tensor_metadata.default"
 # All: where an nn.Module keeps the attributes that it registers.
 MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 # From 2.1: an nn.Module calls this attribute, if it is set, in place of its hooks and forward.
@@ -95,6 +97,11 @@ def typed_storage(storage: Any, dtype: Any) -> Any:
 def eager_call_of(module: Any) -> Any:
     """All: what calling a module does when it has no COMPILED_CALL."""
     return module._call_impl
+
+
+def weight_tables(module: Any) -> tuple[Any, Any]:
+    """All: a module's own parameters and buffers, by name. Assigning to an item replaces it."""
+    return module._parameters, module._buffers
 
 
 def has_forward_hooks(module: Any) -> bool:
@@ -167,6 +174,29 @@ def global_hook_ids() -> list[object]:
     """All: the hooks that run for every nn.Module."""
     names = vars(sys.modules["torch.nn.modules.module"])
     return [key for name in names if re.fullmatch("_global_.*_hooks", name) for key in names[name]]
+
+
+def capture_functions() -> list[list[tuple[Any, str]]]:
+    """Three lists of (owner, name): what waits for a whole GPU, begins a capture, and ends one.
+
+    Freeing cached memory waits too. All have the first name of each kind, in a build for GPUs.
+    """
+    import torch
+
+    graphs = [getattr(torch._C, name, None) for name in ("_CUDAGraph", "_acceleratorGraph")]
+    waits = [
+        *("_cuda_synchronize", "_cuda_emptyCache", "_host_emptyCache"),
+        *("_accelerator_synchronizeDevice", "_accelerator_emptyCache"),
+        "_accelerator_emptyHostCache",
+    ]
+    return [
+        [(owner, name) for owner in owners for name in names if hasattr(owner, name)]
+        for owners, names in (
+            ([torch._C], waits),
+            (graphs, ["capture_begin"]),
+            (graphs, ["capture_end", "capture_end_pre"]),
+        )
+    ]
 
 
 def fx_sources() -> dict[str, str]:

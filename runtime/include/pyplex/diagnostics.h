@@ -29,6 +29,11 @@ struct CrashReporterOptions {
 /// the options. Throws InvalidArgument.
 void installCrashReporter(const CrashReporterOptions& options = {});
 
+/// Empty, unless a call has failed and left a CUDA GPU unusable, as a failed assertion in a kernel
+/// does. Then it names the GPU and the error, and only restarting the process helps. It never
+/// blocks, so a health check may call it.
+std::string gpuFailure();
+
 /// A native library that an interpreter uses.
 struct LoadedLibrary {
   std::string path;

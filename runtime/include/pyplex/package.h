@@ -32,6 +32,9 @@ struct Placement {
   std::optional<DType> dtype{};
   /// Shares the buffers as well as the parameters. Only for a model that never writes to them.
   bool shareBuffers = false;
+  /// Moves each call's tensors to the device and converts them to `dtype`, and brings its results
+  /// back to the CPU, in the type that the weights were saved in.
+  bool moveInputsAndOutputs = false;
 };
 
 struct LoadOptions {

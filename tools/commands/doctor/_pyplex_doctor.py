@@ -85,7 +85,13 @@ def _advise_on_gpus(torch: Facts, driver: Facts) -> Iterator[Finding]:
             f"{name} has no kernels for GPU {index}, {device['name']}, whose compute capability is "
             f"{capability}. It is built for {' '.join(torch['gpu_architectures'])}."
         )
-        if usable:
+        if usable and cuda > _numbers(driver["cuda"]):
+            usable = []
+            lack += (
+                f" Its PTX is for CUDA {torch['cuda']}, which a driver for CUDA {driver['cuda']} "
+                "refuses to compile. A newer NVIDIA driver would."
+            )
+        elif usable:
             lack += " The driver compiles them from PTX on first use, which is slow."
         source = (
             f"NVIDIA's build of torch for Jetson {_JETSONS[number]} and your JetPack"
