@@ -16,6 +16,7 @@ option(PYPLEX_BUILD_TOOLS "Build the pyplex command" ${pyplex_top_level})
 option(PYPLEX_BUILD_SERVER "Give the pyplex command its subcommand serve" ON)
 option(PYPLEX_BUILD_EXAMPLES "Build the examples and the benchmarks" ${pyplex_top_level})
 option(PYPLEX_BUILD_TESTS "Build the tests" ${pyplex_top_level})
+option(PYPLEX_UNITY_BUILD "Compile each target as one file, which is several times faster" ON)
 option(PYPLEX_WERROR "Treat warnings as errors" OFF)
 set(PYPLEX_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
 set(PYPLEX_PYTHONS "" CACHE STRING

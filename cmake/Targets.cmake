@@ -24,13 +24,19 @@ function(pyplex_target target)
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_compile_options(
     ${target} PRIVATE "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra>"
-                      # In a unity build, one file's names shadow another's.
-                      "$<$<AND:$<COMPILE_LANGUAGE:C,CXX>,$<NOT:$<BOOL:${CMAKE_UNITY_BUILD}>>>:-Wshadow>"
                       "$<$<COMPILE_LANGUAGE:C,CXX,ASM>:${PYPLEX_ARCHITECTURE_FLAGS}>"
                       "$<$<BOOL:${PYPLEX_WERROR}>:-Werror>")
   set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden
                                              CXX_VISIBILITY_PRESET hidden
                                              VISIBILITY_INLINES_HIDDEN ON)
+  if(PYPLEX_UNITY_BUILD)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    # GCC takes each included source for a header.
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>")
+  else()
+    # In a unity build, one file's names shadow another's.
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:C,CXX>:-Wshadow>")
+  endif()
 endfunction()
 
 # Compiles text files into a target. It can then include "<name>.inc", which expands to one

@@ -2,13 +2,11 @@
 // crashes/containment.cpp explains how it works.
 #pragma once
 
+#include <pyplex/loader.h>
+
 #include <csignal>
 #include <functional>
 #include <string>
-
-namespace pyplex::loader {
-class Namespace;
-}
 
 namespace pyplex::loader::detail {
 

@@ -1,9 +1,7 @@
 // For the runtime. These are exported from the library, but not installed.
 #pragma once
 
-namespace pyplex::loader {
-class Namespace;
-}
+#include <pyplex/loader.h>
 
 namespace pyplex::loader::detail {
 

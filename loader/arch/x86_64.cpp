@@ -116,7 +116,7 @@ std::size_t countLevels() {
   return v2 + v3 + v4;
 }
 
-std::span<const char* const> tunedFolders() {
+std::span<const char* const> supportedLevels() {
   static constexpr const char* kLevels[] = {"x86-64-v4", "x86-64-v3", "x86-64-v2"};
   static const std::size_t count = countLevels();
   return std::span(kLevels).last(count);
@@ -148,7 +148,7 @@ constinit const ArchTraits kArch = {
       return *reinterpret_cast<const std::uintptr_t*>(context.uc_mcontext.gregs[REG_RSP]);
     },
     .holdsTrampoline = holdsTrampoline,
-    .tunedFolders = tunedFolders,
+    .tunedFolders = supportedLevels,
 };
 
 }  // namespace pyplex::loader::detail

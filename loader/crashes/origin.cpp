@@ -33,7 +33,7 @@ struct SharedCode {
   std::vector<std::uintptr_t> raisers;
 };
 
-struct Walk {
+struct OriginSearch {
   const SharedCode& shared;
   /// Where the signal interrupted the thread. The frames before that one are the handler's.
   const std::uintptr_t start;
@@ -44,7 +44,7 @@ struct Walk {
 };
 
 _Unwind_Reason_Code visitFrame(_Unwind_Context* frame, void* data) {
-  Walk& walk = *static_cast<Walk*>(data);
+  OriginSearch& walk = *static_cast<OriginSearch*>(data);
   const std::uintptr_t code = _Unwind_GetIP(frame);
   walk.hasStarted = walk.hasStarted || code == walk.start;
   if (!walk.hasStarted || walk.shared.loader.contains(code)) return _URC_NO_REASON;
@@ -96,7 +96,7 @@ Origin findOrigin(const siginfo_t& info, const ucontext_t& context) noexcept {
   }
   if (!shared.contains(code) || (wasSent && info.si_pid != getpid())) return {};
 
-  Walk walk{shared, code};
+  OriginSearch walk{shared, code};
   _Unwind_Backtrace(visitFrame, &walk);
   if (!wasSent) return {walk.found, 0, walk.glibcFrames > 1 && !isOverflow, isOverflow};
   // Another thread has sent it, or else a check inside glibc has, such as one of malloc's.

@@ -11,6 +11,7 @@ are checked, down to single files.
 import itertools
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-BATCH_SIZE = 8
+BATCH_SIZE = 32
 ARGUMENTS = [
     "--quiet",
     f"--config-file={Path(__file__).resolve().parents[2] / '.clang-tidy'}",
@@ -38,14 +39,23 @@ class Recipe(NamedTuple):
     suffix: str
 
 
+def sources_in(compiled: Path) -> list[Path]:
+    """The file itself, or those that it includes if CMake made it for a unity build."""
+    if compiled.parent.name != "Unity":
+        return [compiled.resolve()]
+    return [Path(name).resolve() for name in re.findall('#include "(.*)"', compiled.read_text())]
+
+
 def group_by_recipe(build: str, wanted: set[Path]) -> dict[Recipe, list[Path]]:
     groups = defaultdict(list)
     for entry in json.loads(Path(build, "compile_commands.json").read_text()):
-        source = Path(entry["directory"], entry["file"]).resolve()
-        if source in wanted:
-            wanted = wanted - {source}
-            command = itertools.takewhile(lambda word: word != "-o", shlex.split(entry["command"]))
-            groups[Recipe(entry["directory"], tuple(command), source.suffix)].append(source)
+        command = tuple(
+            itertools.takewhile(lambda word: word != "-o", shlex.split(entry["command"]))
+        )
+        for source in sources_in(Path(entry["directory"], entry["file"])):
+            if source in wanted:
+                wanted = wanted - {source}
+                groups[Recipe(entry["directory"], command, source.suffix)].append(source)
     return groups
 
 

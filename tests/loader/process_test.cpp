@@ -15,7 +15,7 @@
 namespace pyplex::loader::test {
 namespace {
 
-void say(const std::string& text) { dprintf(STDOUT_FILENO, "%s\n", text.c_str()); }
+void printLine(const std::string& text) { dprintf(STDOUT_FILENO, "%s\n", text.c_str()); }
 
 NamespaceOptions withRealSignals() {
   NamespaceOptions options;
@@ -38,11 +38,12 @@ void installHostsHandler() {
   struct sigaction action {};
   action.sa_flags = SA_SIGINFO | SA_ONSTACK;
   action.sa_sigaction = [](int, siginfo_t* info, void* context) {
-    say("the host's handler");
+    printLine("the host's handler");
     const auto* code =
         reinterpret_cast<void*>(detail::kArch.programCounter(*static_cast<ucontext_t*>(context)));
     Dl_info unused;
-    if (info->si_code == SEGV_ACCERR && !dladdr(code, &unused)) say("at the fault in a namespace");
+    if (info->si_code == SEGV_ACCERR && !dladdr(code, &unused))
+      printLine("at the fault in a namespace");
     _exit(7);
   };
   sigaction(SIGSEGV, &action, nullptr);
@@ -164,14 +165,14 @@ std::string afterLoading(const NamespaceOptions& options,
     space.load(fixture("bottom"));
     detail::finalizeBeforeRelease(space);
     body(space);
-    say("exiting");
+    printLine("exiting");
     std::exit(0);
   });
   return output.substr(output.find('\n') + 1);
 }
 
 TEST(Exit, DestructorsRunBeforeTheMemoryGoesOrElseWithTheProcess) {
-  const auto release = [](Namespace& space) { space.release([] { say("released"); }); };
+  const auto release = [](Namespace& space) { space.release([] { printLine("released"); }); };
   EXPECT_EQ(afterLoading(withPrivateHeap(), release), kDestructors + "released\nexiting\nexit 0");
   EXPECT_EQ(afterLoading({}, release), "exiting\n" + kDestructors + "exit 0");
   EXPECT_EQ(afterLoading(withPrivateHeap(), [](Namespace&) {}),
@@ -188,7 +189,7 @@ TEST(Exit, DestructorsWaitForTheLastThread) {
     const int wakeUp = space.load(fixture("workload")).symbol<int(int)>("startThread")(0);
     const auto released = std::make_shared<std::promise<void>>();
     space.release([released] { released->set_value(); });
-    say("waking");
+    printLine("waking");
     if (write(wakeUp, "", 1) == 1) released->get_future().wait();
   });
   EXPECT_EQ(output, "waking\n" + kDestructors + "exiting\nexit 0");
@@ -206,10 +207,10 @@ TEST(Preloads, MeetNeedsAndSupplySymbols) {
       fixture("lazy") + ":libnowhere.so " + fixture("late") + "::" + fixture("inner", "common/sub");
   const std::string output = inChild([&] {
     Namespace space(preloading(list));
-    say("started");
+    printLine("started");
     const Library library = space.load(fixture("with_runpath"));
-    say(library.symbol<const char*()>("boundName")());
-    say(std::to_string(space.load(fixture("lazy")).symbol<double()>("callLate")()));
+    printLine(library.symbol<const char*()>("boundName")());
+    printLine(std::to_string(space.load(fixture("lazy")).symbol<double()>("callLate")()));
   });
   EXPECT_EQ(output,
             "constructing inner\nstarted\nconstructing middle\nconstructing "
@@ -251,14 +252,14 @@ TEST(Introspection, ShowsOnlyPrivateLibrariesTablesToCodeThatPatchesThem) {
 TEST(Policy, LibrariesLoadWhereNoPageMayBecomeExecutable) {
   constexpr int kSetMdwe = 65, kRefuseExecGain = 1;  // from Linux 6.3
   const std::string output = inChild([] {
-    say(prctl(kSetMdwe, kRefuseExecGain, 0, 0, 0) == 0 ? "denied" : "allowed");
+    printLine(prctl(kSetMdwe, kRefuseExecGain, 0, 0, 0) == 0 ? "denied" : "allowed");
     // Enough to need more thunks than the parent has left.
     for (int i = 0; i < 150; ++i) {
       Namespace(defaultOptions())
           .load(fixture("services"))
           .symbol<char*(const char*)>("getenv")("A");
     }
-    say("loaded");
+    printLine("loaded");
     Namespace().load(fixture("text_relocation"));
   });
   EXPECT_TRUE(mentions(output, {"\nloaded\n"}));
