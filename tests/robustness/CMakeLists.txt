@@ -38,3 +38,6 @@ set_target_properties(crashes PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRE
 pyplex_add_test(crashes_test SOURCES crashes_test.cpp)
 target_compile_definitions(crashes_test PRIVATE PYPLEX_TEST_CRASHES="$<TARGET_FILE:crashes>")
 add_dependencies(crashes_test crashes)
+set_tests_properties(crashes_test PROPERTIES ENVIRONMENT "GTEST_FILTER=-Full*")
+add_test(NAME crashes_full_test COMMAND crashes_test "--gtest_filter=Full*")
+set_tests_properties(crashes_full_test PROPERTIES LABELS full TIMEOUT 1800)

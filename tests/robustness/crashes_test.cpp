@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <fstream>
@@ -57,17 +58,25 @@ TEST_P(EachCrash, FailsOneCall) {
 
 constexpr const char* kFault = "a segmentation fault in " PYPLEX_TEST_CRASHES;
 
-INSTANTIATE_TEST_SUITE_P(
-    Kinds, EachCrash,
-    ::testing::Values(Kind{"badRead", kFault}, Kind{"badWrite", kFault}, Kind{"badCall", kFault},
-                      Kind{"badArgumentToGlibc", "a segmentation fault"}, Kind{"withGil", kFault},
-                      Kind{"trap", PYPLEX_TEST_CRASHES}, Kind{"callAbort", "an abort"},
-                      Kind{"failAssertion", "an abort"}, Kind{"fatalError", "an abort"},
-                      Kind{"callExit", "exit(3)"}, Kind{"callExitAtOnce", "exit(4)"},
-                      Kind{"killProcess", kFault}, Kind{"overflowStack", "a stack overflow"},
-                      Kind{"onOwnThread", kFault}, Kind{"onOpenMpWorker", kFault},
-                      Kind{"inGeneratedCode", "generated code"}),
-    [](const auto& kind) { return kind.param.function; });
+constexpr std::array kKinds{Kind{"badRead", kFault},
+                            Kind{"badWrite", kFault},
+                            Kind{"badCall", kFault},
+                            Kind{"badArgumentToGlibc", "a segmentation fault"},
+                            Kind{"withGil", kFault},
+                            Kind{"trap", PYPLEX_TEST_CRASHES},
+                            Kind{"callAbort", "an abort"},
+                            Kind{"failAssertion", "an abort"},
+                            Kind{"fatalError", "an abort"},
+                            Kind{"callExit", "exit(3)"},
+                            Kind{"callExitAtOnce", "exit(4)"},
+                            Kind{"killProcess", kFault},
+                            Kind{"overflowStack", "a stack overflow"},
+                            Kind{"onOwnThread", kFault},
+                            Kind{"onOpenMpWorker", kFault},
+                            Kind{"inGeneratedCode", "generated code"}};
+
+INSTANTIATE_TEST_SUITE_P(Kinds, EachCrash, ::testing::ValuesIn(kKinds),
+                         [](const auto& kind) { return kind.param.function; });
 
 TEST(Crash, WithoutAReplacementTheOthersServeUntilNoneIsLeft) {
   std::atomic<int> lost{0};
@@ -141,6 +150,33 @@ TEST(Crash, TheMemoryComesBack) {
     EXPECT_THROW(model({"badWrite"}), InterpreterCrashed);
   }
   EXPECT_TRUE(eventually([&] { return residentMib() < before + 48; }));
+}
+
+TEST(Full, TwoHundredCrashesUnderLoad) {
+  constexpr std::size_t kCrashes = 200;
+  const InterpreterManager manager(containing(2, kCrashes));
+  const ReplicatedObj model = define(manager, kModel);
+  const ReplicatedObj square = define(manager, "f = lambda x: x * x");
+  square.preload();
+  const std::size_t before = residentMib();
+  std::atomic<bool> isOver{false};
+  std::atomic<int> answers{0};
+  onThreads(5, [&](int thread) {
+    for (int x = thread; thread != 0 && !isOver; x = (x + 5) % 40000, ++answers) {
+      ASSERT_EQ(square({x}, {}, CallOptions::withTimeout(10min)), Value(x * x));
+      std::this_thread::sleep_for(1ms);
+    }
+    for (std::size_t i = 0; thread == 0 && i < kCrashes; ++i) {
+      const Kind& kind = kKinds[i % kKinds.size()];
+      EXPECT_ERROR(InterpreterCrashed, kind.cause, model({kind.function}));
+    }
+    isOver = true;
+  });
+  EXPECT_GT(answers, 0);
+  EXPECT_EQ(manager.stats().crashes, kCrashes);
+  std::printf("%zu crashes kept %zu MiB\n", kCrashes, residentMib() - before);
+  // A stack that has overflowed stays whole, and that is most of it.
+  EXPECT_LT(residentMib(), before + 2 * kCrashes);
 }
 
 TEST(Crash, AResultOutlivesItsInterpreter) {

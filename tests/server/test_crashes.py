@@ -1,7 +1,5 @@
 """--on-crash. tests/robustness has each kind of crash."""
 
-import itertools
-import os
 import signal
 from pathlib import Path
 
@@ -66,8 +64,8 @@ def test_by_default_a_crash_ends_the_process(models):
 
 
 @pytest.mark.full
-def test_many_crashes_under_load(models):
-    count, kept_by_each = int(os.environ.get("PYPLEX_TEST_CRASHES", 200)), 12 << 20
+def test_each_kind_with_torch_under_load(models):
+    count, kept_by_each = len(KINDS), 12 << 20
 
     def memory():
         status = Path(f"/proc/{server.process.pid}/status").read_text().split()
@@ -77,7 +75,7 @@ def test_many_crashes_under_load(models):
     with Server(*models, *options) as server:
         with traffic(server, "double", callers=1):
             before = memory()
-            for done, kind in enumerate(itertools.islice(itertools.cycle(KINDS), count)):
+            for done, kind in enumerate(KINDS):
                 assert "crashed with" in server.infer("crash", text("kind", kind)).error(500)
                 wait_until(lambda n=done: len(server.events("interpreter_replaced")) > n)
         print(f"each crash kept {(memory() - before) / count / 2**20:.1f} MiB")
