@@ -8,6 +8,8 @@
 #include <string>
 #include <type_traits>
 
+#include "runtime/engine/shared_lock_mark.h"
+
 namespace pyplex::detail {
 namespace {
 
@@ -150,6 +152,7 @@ bool takeCaptureStep(CaptureStep step, std::uintptr_t interpreter) noexcept {
       break;
   }
   heldStep = step;
+  SharedLockMark::add(step == CaptureStep::Leave ? -1 : +1);
   return true;
 }
 

@@ -8,6 +8,7 @@
 #include "loader/crash_hook.h"
 #include "loader/thread_hook.h"
 #include "runtime/engine/engine.h"
+#include "runtime/engine/shared_lock_mark.h"
 #include "runtime/engine/signal_stack.h"
 
 namespace pyplex::detail {
@@ -27,7 +28,10 @@ void Engine::containCrashes() {
     if (const auto self = weak.lock()) self->cleanUpAfterCrash();
   };
   // The host's code may hold locks of its own, so its frames must not stay on a stack for good.
-  loader::detail::containCrashes(*namespace_, {Host::isOutsideCalls, beforeStop, afterStop});
+  const auto mayStop = []() noexcept {
+    return Host::isOutsideCalls() && SharedLockMark::isAbsent();
+  };
+  loader::detail::containCrashes(*namespace_, {mayStop, beforeStop, afterStop});
 }
 
 void Engine::cleanUpAfterCrash() noexcept {

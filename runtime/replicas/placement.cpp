@@ -9,6 +9,8 @@
 #include <mutex>
 #include <utility>
 
+#include "runtime/engine/shared_lock_mark.h"
+
 namespace pyplex::detail {
 namespace {
 
@@ -26,6 +28,7 @@ class SharedWeights {
   /// `placer` uploads them, unless some replica already has them.
   std::shared_ptr<Upload> get(const Obj& placer) {
     const std::lock_guard lock(mutex_);
+    const SharedLockMark mark;
     std::shared_ptr<Upload> upload = upload_.lock();
     if (!upload) {
       upload = std::make_shared<Upload>();
