@@ -2,7 +2,7 @@
 
 include("${PROJECT_SOURCE_DIR}/third_party/Python.cmake")
 
-file(GLOB_RECURSE python_sources CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/python/_pyplex/*.py")
+file(GLOB_RECURSE python_sources CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/python/*.py")
 add_library(pyplex_bridge_sources INTERFACE)
 pyplex_embed_files(pyplex_bridge_sources python_sources "${CMAKE_CURRENT_SOURCE_DIR}/python"
                    ${python_sources})

@@ -54,6 +54,7 @@ int main() {
       [](InterpreterSession& session) { return session.eval("lambda text: eval(text)"); });
   CHECK_THROWS(InterpreterCrashed, model({"__import__('ctypes').string_at(1)"}));
   CHECK(isReplaced.get_future().get());
+  CHECK(model({"(p := __import__('pyplex')).is_cancelled() or p.cancellation_check()()"}) == false);
   useQueues(model);
   const ManagerStats stats = manager.stats();
   CHECK(stats.crashes == 1 && stats.openStreams == 0 && stats.replacementsLeft == 0);

@@ -59,7 +59,8 @@ bool isSame(const NamedTensor& a, const NamedTensor& b) {
 
 /// Answers as a model that returns its inputs would.
 void echo(const Buffer& body, std::optional<std::size_t> jsonLength) {
-  const auto [inputs, format] = parseInferenceRequest(body, jsonLength);
+  const InferenceRequest request = parseInferenceRequest(body, jsonLength);
+  const std::vector<NamedTensor>& inputs = request.inputs;
   const auto answer = [](const std::vector<NamedTensor>& outputs, bool binary) {
     return writeInferenceResponse("echo", "1", {std::nullopt, {}, binary}, outputs);
   };
@@ -68,8 +69,9 @@ void echo(const Buffer& body, std::optional<std::size_t> jsonLength) {
           "tensors survive being written in binary");
   // JSON has only one NaN, so it is the texts that are compared.
   const Response text = answer(inputs, false);
-  require(answer(readBack(text), false).body == text.body, "tensors survive being written as JSON");
-  writeInferenceResponse("echo", "1", format, inputs);
+  require(answer(readBack(answer(inputs, false)), false).body == text.body,
+          "tensors survive being written as JSON");
+  writeInferenceResponse("echo", "1", request.format, inputs);
 }
 
 /// The complete requests in `stream` up to the first bad one, if it arrives `step` bytes at a time.

@@ -6,7 +6,7 @@ namespace pyplex::testing {
 namespace {
 
 constexpr const char* kModel = R"(
-import _pyplex_native, host, threading, time
+import pyplex, host, threading, time
 class Model:
     semaphore = threading.Semaphore()
     calls = 0
@@ -26,7 +26,7 @@ class Model:
         finally:
             while True: len("work")
     def use_a_thread(self):
-        is_cancelled = _pyplex_native.cancellation()
+        is_cancelled = pyplex.cancellation_check()
         def work():
             while not is_cancelled(): time.sleep(0.001)
         self.thread = threading.Thread(target=work)
@@ -34,7 +34,7 @@ class Model:
         self.spin()
     def thread_ends(self):
         self.thread.join(60)
-        return not self.thread.is_alive() and not _pyplex_native.is_cancelled()
+        return not self.thread.is_alive() and not pyplex.is_cancelled()
     def is_free(self): return self.semaphore._value == 1
 f = Model()
 )";
