@@ -93,9 +93,8 @@ thread_local CaptureStep heldStep = CaptureStep::Leave;
 }  // namespace
 
 void CudaDevice::noteLibrary(const loader::Library& library) {
-  const std::optional<Driver> found = findDriverIn(library);
-  if (!found) return;
-  static const Driver first = *found;
+  if (!findDriverIn(library)) return;
+  static const Driver first = findDriverIn(library).value_or(Driver());
   theDriver.store(&first);
   usesDriver_.store(true, std::memory_order_release);
 }
