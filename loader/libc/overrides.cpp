@@ -15,8 +15,10 @@ std::uintptr_t OverrideTable::bind(LoadedObject& user, const HostLibrary& librar
   if (found == byName_.end()) return original;
   const Override& entry = found->second;
   if (entry.applies && !entry.applies(user)) return original;
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the names are string literals
+  const char* name = found->first.data();
   const std::uintptr_t address =
-      entry.onCall ? watch(entry, found->first.data(), original) : addressOf(entry, user);
+      entry.onCall ? watch(entry, name, original) : addressOf(entry, user);
   user.links.index.addStandIn(address, original);
   return address;
 }

@@ -74,8 +74,10 @@ ThreadExit* prepareExit(ProcessState& process, std::optional<void*> result) noex
   return state;
 }
 
-// This frame and its callers in the loader must own nothing: see tls/unwind_guard.h.
-[[noreturn]] void unwindAndExit(ProcessState& process, std::optional<void*> result) {
+// This frame and its callers in the loader must own nothing: see tls/unwind_guard.h. ASan does not
+// see this unwinding, and would leave the frame's red zones on the stack.
+[[noreturn, gnu::no_sanitize("address")]] void unwindAndExit(ProcessState& process,
+                                                             std::optional<void*> result) {
   if (ThreadExit* state = prepareExit(process, result)) {
     state->unwinder.unwind(&state->exception, beforeFrame, state);
     delete state;
