@@ -64,8 +64,10 @@ void onSwallowed(_Unwind_Reason_Code, _Unwind_Exception*) {
   std::abort();
 }
 
-// Null if the thread must end without unwinding.
-ThreadExit* prepareExit(ProcessState& process, std::optional<void*> result) noexcept {
+// Null if the thread must end without unwinding. Inlined, it would give its caller a table of
+// clean-ups, at which the unwinding stops.
+[[gnu::noinline]] ThreadExit* prepareExit(ProcessState& process,
+                                          std::optional<void*> result) noexcept {
   const auto unwinder = process.isEnding ? std::nullopt : Unwinder::of(process.links);
   if (!unwinder) return nullptr;
   auto* state = new (std::nothrow)

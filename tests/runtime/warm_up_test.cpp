@@ -131,6 +131,7 @@ TEST(WarmUp, CountsRunningTowardsItsTimeoutButNotWaiting) {
       std::async(std::launch::async, [&] { return spin.warmUpWith({{{false}}}, {.timeout = 1s}); });
   EXPECT_EQ(warming.wait_for(1500ms), std::future_status::timeout);
   blocker.release();
+  other.get();
   EXPECT_EQ(warming.get().size(), 1U);
 
   EXPECT_ERROR(DeadlineExceeded, "running", spin.warmUpWith({{{true}}}, {.timeout = 20ms}));
