@@ -29,7 +29,7 @@ struct HandlerCall {
 
 // A live call lies a little above this frame. Were it dead, the frames between would have
 // overwritten it.
-[[gnu::no_sanitize("address")]] bool isRunning(const HandlerCall* call) noexcept {
+[[gnu::no_sanitize_address]] bool isRunning(const HandlerCall* call) noexcept {
   constexpr std::uintptr_t kMaxHandlerStack = 64 << 10;
   const auto here = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
   return AddressRange{here, here + kMaxHandlerStack}.contains(call) && call->self == call;
@@ -61,7 +61,7 @@ void callHandler(const struct sigaction& action, siginfo_t* info, ucontext_t* co
 }
 
 // Returns whether a namespace's handler has dealt with the fault.
-[[gnu::no_sanitize("address")]] bool offerToNamespace(siginfo_t* info, ucontext_t* context) {
+[[gnu::no_sanitize_address]] bool offerToNamespace(siginfo_t* info, ucontext_t* context) {
   ProcessState* const owner = ownerOfFault(*context);
   if (!owner) return false;
   const struct sigaction action = owner->signals.actionToRun(info->si_signo);

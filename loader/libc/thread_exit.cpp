@@ -78,8 +78,8 @@ void onSwallowed(_Unwind_Reason_Code, _Unwind_Exception*) {
 
 // This frame and its callers in the loader must own nothing: see tls/unwind_guard.h. ASan does not
 // see this unwinding, and would leave the frame's red zones on the stack.
-[[noreturn, gnu::no_sanitize("address")]] void unwindAndExit(ProcessState& process,
-                                                             std::optional<void*> result) {
+[[noreturn, gnu::no_sanitize_address]] void unwindAndExit(ProcessState& process,
+                                                          std::optional<void*> result) {
   if (ThreadExit* state = prepareExit(process, result)) {
     state->unwinder.unwind(&state->exception, beforeFrame, state);
     delete state;
