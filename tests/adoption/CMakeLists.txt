@@ -12,7 +12,6 @@ function(pyplex_adoption_test name)
                                 LABELS "${ARGN}" TIMEOUT 3600 RESOURCE_LOCK install_manifest)
 endfunction()
 
-pyplex_adoption_test(install)
-foreach(name IN ITEMS distribution hosts libtorch_versions)
+foreach(name IN ITEMS distribution hosts install libtorch_versions)
   pyplex_adoption_test(${name} full)
 endforeach()

@@ -57,7 +57,7 @@ function(pyplex_command_test name labels selection)
                        ENVIRONMENT "PYPLEX_TEST_BUILD=${PROJECT_BINARY_DIR}")
 endfunction()
 
-pyplex_command_test(command "" "not test_slow")
+pyplex_command_test(command full "not test_slow")
 pyplex_command_test(command_slow full test_slow)
 
 if(DEFINED ENV{PYPLEX_TEST_LIBRARIES_PYTHON})
