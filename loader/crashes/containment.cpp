@@ -68,12 +68,6 @@ Containment* findContainment(Predicate matches) noexcept {
   return each;
 }
 
-void blockAllSignals(sigset_t* previous = nullptr) noexcept {
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, previous);
-}
-
 const char* nameOfSignal(int number) noexcept {
   if (number == SIGSEGV) return "a segmentation fault";
   if (number == SIGBUS) return "a bus error";

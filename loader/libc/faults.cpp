@@ -89,9 +89,7 @@ void passToHost(siginfo_t* info, ucontext_t* context) {
   if (action.sa_handler == SIG_IGN && info->si_code <= 0) return;
   // The signal arrives again as this handler returns, so a core shows the fault.
   signal(number, SIG_DFL);
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, nullptr);
+  blockAllSignals();
   raise(number);
 }
 
@@ -102,9 +100,7 @@ void onFault(int /*number*/, siginfo_t* info, void* untyped) {
   if (wasSent || context->uc_link || !offerToNamespace(info, context)) {
     if (const auto hook = beforeHostsHandler.load(); hook && !context->uc_link) {
       // A namespace's handler that has handed the fault back has unblocked some.
-      sigset_t all;
-      sigfillset(&all);
-      pthread_sigmask(SIG_SETMASK, &all, nullptr);
+      blockAllSignals();
       hook(*info, *context);
     }
     passToHost(info, context);

@@ -24,10 +24,14 @@ constinit std::mutex theSignalMutex;
 
 std::mutex& processMutex() { return theProcessMutex; }
 
-SignalLock::SignalLock() noexcept {
+void blockAllSignals(sigset_t* previous) noexcept {
   sigset_t all;
   sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &mask_);
+  pthread_sigmask(SIG_SETMASK, &all, previous);
+}
+
+SignalLock::SignalLock() noexcept {
+  blockAllSignals(&mask_);
   theSignalMutex.lock();
 }
 

@@ -31,6 +31,9 @@ class RecursiveLock {
 /// no other lock meanwhile. It is held across every fork, so a child finds the tables whole.
 std::mutex& processMutex();
 
+/// On this thread. A signal handler may call it.
+void blockAllSignals(sigset_t* previous = nullptr) noexcept;
+
 /// Holds the one lock over every namespace's signal handlers. A signal handler may take it, because
 /// its holder has all signals blocked. Meanwhile, touch no memory of loaded code's, which may
 /// fault.
