@@ -5,6 +5,7 @@ add_library(
   cpus.cpp
   fork_guard.cpp
   kernel_files.cpp
+  model_paths.cpp
   parallel_for.cpp
   resource_limits.cpp
   task_queue.cpp

@@ -100,5 +100,7 @@ install(EXPORT pyplex NAMESPACE pyplex:: FILE pyplexTargets.cmake DESTINATION "$
 
 if(pyplex_top_level)
   install(DIRECTORY "${PROJECT_SOURCE_DIR}/docs" TYPE DOC)
-  include("${CMAKE_CURRENT_LIST_DIR}/Packages.cmake")
+  if(NOT SKBUILD)
+    include("${CMAKE_CURRENT_LIST_DIR}/Packages.cmake")
+  endif()
 endif()

@@ -41,6 +41,7 @@ add_library(
   http/listener.cpp
   inference/binding.cpp
   inference/outputs.cpp
+  inference/own_signature.cpp
   kserve/api.cpp
   kserve/documents.cpp
   kserve/infer.cpp
@@ -52,6 +53,7 @@ add_library(
   repository/model.cpp
   repository/model_manager.cpp
   repository/rollout.cpp
+  repository/triton.cpp
   server.cpp
   signals.cpp
   start_up.cpp

@@ -17,6 +17,9 @@ const Kind* as(const std::exception& error) {
 Failure describeFailure(const std::exception& error) {
   if (const auto* own = as<RequestError>(error)) return {own->kind(), error.what()};
   if (const auto* python = as<PythonError>(error)) {
+    if (python->type() == "pyplex.InputError") {
+      return {ErrorKind::InvalidArgument, python->message().substr(0, kMaxPythonMessageBytes)};
+    }
     const std::size_t maxBytes = (python->type() + ": ").size() + kMaxPythonMessageBytes;
     return {ErrorKind::Internal, python->summary().substr(0, maxBytes), python->traceback()};
   }

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <vector>
 
 namespace pyplex::server {
 
@@ -24,6 +25,9 @@ struct ServerOptions {
   /// How long changed files must stay as they are before they are loaded.
   double settleTime = 2;
   bool allowLoad = false;
+  /// For every model, besides what its configuration says.
+  std::vector<std::string> imports;
+  bool trustRemoteCode = false;
 
   /// For each Python environment. A model's configuration may name another `python`.
   InterpreterOptions pool;

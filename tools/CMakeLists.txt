@@ -3,6 +3,7 @@
 add_library(
   pyplex_cli_common STATIC
   cli/command.cpp
+  cli/input_files.cpp
   cli/json.cpp
   cli/listing.cpp
   cli/model_options.cpp

@@ -74,7 +74,7 @@ std::size_t InterpreterManager::size() const { return state().scheduler().worker
 
 Package InterpreterManager::loadPackage(const std::string& path) const {
   const detail::Replicator& replicator = state().replicator();
-  return Package(detail::PackageState::open(replicator, archive::Archive::fromPath(path)));
+  return Package(detail::PackageState::open(replicator, detail::readModel(replicator, path)));
 }
 
 Package InterpreterManager::loadPackageFromBytes(std::string_view bytes,

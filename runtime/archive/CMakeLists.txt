@@ -7,6 +7,8 @@ add_library(
   formats.cpp
   layout.cpp
   memory_budget.cpp
+  model_folder.cpp
+  shared_files.cpp
   zip_container.cpp
   zip_reader.cpp
   zstd_stream.cpp)

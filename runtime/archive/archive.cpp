@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
+#include <map>
 #include <new>
 #include <system_error>
 
+#include "base/model_paths.h"
 #include "runtime/archive/container.h"
 #include "runtime/archive/format_error.h"
 #include "runtime/archive/formats.h"
@@ -17,6 +19,17 @@
 
 namespace pyplex::archive {
 namespace {
+
+namespace fs = std::filesystem;
+
+/// The last part of a path, and the part before it too if the last is only a version.
+std::string_view labelOf(std::string_view name) {
+  std::size_t slash = name.rfind('/');
+  if (slash != name.npos && slash > 0 && base::isVersionName(name.substr(slash + 1))) {
+    slash = name.rfind('/', slash - 1);
+  }
+  return name.substr(slash + 1);
+}
 
 /// Runs `read`, and turns each way in which it can fail into a PackageError with the file's name.
 template <typename Read>
@@ -51,6 +64,33 @@ void checkExternModules(const Archive& archive) {
   }
 }
 
+/// Absolute, and with no slash at its end. Links are kept, since a version's folder may be one.
+fs::path tidied(const fs::path& path) {
+  const fs::path normal = fs::absolute(path).lexically_normal();
+  return normal.has_filename() ? normal : normal.parent_path();
+}
+
+/// The folder itself, if it has none for versions.
+fs::path highestVersionIn(const fs::path& folder) {
+  std::map<double, fs::path> versions{{-1, folder}};
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (base::isVersionName(name) && entry.is_directory()) versions[std::stod(name)] = entry;
+  }
+  return versions.rbegin()->second;
+}
+
+bool opensOwnFiles(const Archive& archive) {
+  const auto has = [&](std::string_view prefix) {
+    return std::ranges::any_of(
+        archive.records(), [&](const Record& record) { return record.name.starts_with(prefix); });
+  };
+  if (archive.kind() == PackageKind::ExportedProgram) {
+    return has("data/aotinductor/") && !has("models/");
+  }
+  return archive.kind() == PackageKind::Script || archive.kind() == PackageKind::Pretrained;
+}
+
 }  // namespace
 
 class Archive::Reader {
@@ -59,16 +99,25 @@ class Archive::Reader {
 
   Archive readPath() const {
     if (name_.find('\0') != std::string::npos) throw FormatError("is not a valid path");
+    if (base::isHubName(name_)) {
+      throw FormatError("is on the Hugging Face Hub: download it with loadPackage");
+    }
     struct stat status {};
     if (::stat(name_.c_str(), &status) != 0) {
       if (errno == ENOENT) throw FormatError("does not exist (no such file or directory)");
       throwErrno("examining it failed");
     }
-    if (S_ISDIR(status.st_mode)) return unpack(*openFolder(name_), MemoryBudget(limits_));
+    if (S_ISDIR(status.st_mode)) return readFolder();
     if (!S_ISREG(status.st_mode)) throw FormatError("is neither a regular file nor a folder");
+    if (!name_.ends_with(".py")) return readFile(name_);
+    const fs::path script = tidied(name_);
+    return base::tritonModelIn(script.parent_path()) == script ? readTriton(script)
+                                                               : readScript(script);
+  }
 
-    const FileDescriptor file = openFile(name_);
-    status = statusOf(file);
+  Archive readFile(const std::string& path) const {
+    const FileDescriptor file = openFile(path);
+    const struct stat status = statusOf(file);
     try {
       Archive archive = readInput(Input(file, status.st_size));
       checkUnchanged(file, status);
@@ -92,41 +141,144 @@ class Archive::Reader {
     return unpack(*openZip(input, budget), budget);
   }
 
+  Archive readPretrained(const fs::path& folder) const {
+    return inPlace(PackageKind::Pretrained, std::make_shared<ModelFolder>(folder),
+                   {{std::string(kPretrainedMarker), ""}});
+  }
+
  private:
+  using Contents = std::map<std::string, std::string>;
+
+  Archive readFolder() const {
+    // A model.py may have a data.pkl of its own, so that is not taken for torch's here.
+    const auto marks = [&](const Marker& marker) {
+      return marker.kind && fs::exists(fs::path(name_) / marker.path);
+    };
+    if (std::ranges::none_of(kMarkers, marks)) {
+      const fs::path folder = tidied(name_);
+      for (const fs::path& version : {folder, highestVersionIn(folder)}) {
+        if (const fs::path file = base::tritonModelIn(version); !file.empty()) {
+          return readTriton(file);
+        }
+      }
+      if (base::hasModelScript(folder)) return readScript(folder / base::kModelScript);
+      if (base::isPretrainedFolder(folder)) return readPretrained(folder);
+    }
+    return unpack(*openFolder(name_), MemoryBudget(limits_));
+  }
+
+  Archive readScript(const fs::path& script) const {
+    const auto folder = std::make_shared<ModelFolder>(script.parent_path());
+    Contents contents{{std::string(kScriptMarker), script.filename()},
+                      {script.filename(), readWholeFile(script)}};
+    return inPlace(PackageKind::Script, folder, std::move(contents));
+  }
+
+  /// `file` is NAME/VERSION/FILE in a Triton repository.
+  Archive readTriton(const fs::path& file) const {
+    const fs::path version = file.parent_path().filename();
+    const fs::path model = file.parent_path().parent_path();
+    Contents contents{{std::string(kTritonRecord), model.filename() / version / file.filename()}};
+    if (file.extension() == ".py") {
+      contents.emplace(kScriptMarker, version / file.filename());
+      return inPlace(PackageKind::Script, std::make_shared<ModelFolder>(model), contents, version);
+    }
+    Reader saved = *this;
+    saved.added_ = std::move(contents);
+    saved.added_.emplace(base::kTritonConfig, readWholeFile(model / base::kTritonConfig));
+    return saved.readFile(file);
+  }
+
+  /// An archive of `contents` and the folder's code. The other files stay where they are.
+  Archive inPlace(PackageKind kind, const std::shared_ptr<ModelFolder>& folder, Contents contents,
+                  const std::string& version = {}) const {
+    folder->list(version);
+    const MemoryBudget budget(limits_);
+    std::uint64_t total = 0;
+    for (const auto& [name, file] : folder->files()) {
+      const bool isCode =
+          name.ends_with(".py") || name.starts_with(".pyplex") || name == base::kTritonConfig;
+      if (!isCode || contents.contains(name)) continue;
+      budget.check(total += file.size);
+      contents.emplace(name, readWholeFile(folder->path() / name));
+    }
+    std::vector<Record> records;
+    std::vector<std::string_view> parts;
+    std::uint64_t end = 0;
+    for (const auto& [name, bytes] : contents) {
+      records.push_back({name, end, bytes.size()});
+      parts.push_back(bytes);
+      end += (bytes.size() + kAlignment - 1) / kAlignment * kAlignment;
+    }
+    Archive archive(name_, kind, std::move(records), shareBytes(labelOf(name_), parts));
+    archive.folder_ = folder;
+    return archive;
+  }
+
+  Archive inTemporaryFolder(const Archive& whole) const {
+    const auto folder = std::make_shared<ModelFolder>();
+    for (const Record& record : whole.records()) {
+      std::uint64_t at = 0;
+      do {
+        const std::size_t size = std::min(kJobSize, record.size - at);
+        folder->append(record.name, whole.file().read(record.offset + at, size));
+      } while ((at += kJobSize) < record.size);
+    }
+    return inPlace(whole.kind(), folder, {});
+  }
+
   Archive unpack(Container& container, const MemoryBudget& budget) const {
     Layout layout = findLayout(container.members());
     std::vector<Record> records;
     std::vector<Destination> destinations;
     std::uint64_t end = 0;
-    for (Layout::Item& item : layout.items) {
-      const std::uint64_t size = container.members()[item.member].size;
-      records.push_back({std::move(item.name), end, size});
-      destinations.push_back({item.member, end});
+    const auto addRecord = [&](std::string name, std::uint64_t size) {
+      const std::uint64_t start = end;
+      records.push_back({std::move(name), start, size});
       end = saturatingAdd(saturatingAdd(end, size), kAlignment - 1) / kAlignment * kAlignment;
+      return start;
+    };
+    for (Layout::Item& item : layout.items) {
+      if (added_.contains(item.name)) continue;
+      const std::uint64_t size = container.members()[item.member].size;
+      destinations.push_back({item.member, addRecord(std::move(item.name), size)});
     }
+    std::vector<std::pair<std::uint64_t, std::string_view>> writes;
+    for (const auto& [name, bytes] : added_) {
+      writes.emplace_back(addRecord(name, bytes.size()), bytes);
+    }
+    std::ranges::sort(records, {}, &Record::name);
     budget.check(end);
 
-    MemoryFile file(std::string_view(name_).substr(name_.rfind('/') + 1));
+    MemoryFile file(labelOf(name_));
     file.resize(end);
     container.extract(destinations, file);
-    file.seal();
-    Archive archive(name_, layout.kind, std::move(records), std::move(file));
+    for (const auto& [offset, bytes] : writes) file.write(offset, bytes);
+    Archive archive(name_, layout.kind, std::move(records), shareFile(std::move(file)));
     checkByteOrder(archive);
     checkExternModules(archive);
-    return archive;
+    return opensOwnFiles(archive) ? inTemporaryFolder(archive) : archive;
   }
 
   const std::string& name_;
   const Limits& limits_;
+  /// Records that a TorchScript file gets besides its own.
+  Contents added_{};
 };
 
-Archive::Archive(std::string name, PackageKind kind, std::vector<Record> records, MemoryFile file)
+Archive::Archive(std::string name, PackageKind kind, std::vector<Record> records, SharedFile file)
     : name_(std::move(name)), kind_(kind), records_(std::move(records)), file_(std::move(file)) {}
 
 Archive Archive::fromPath(const std::string& path, const Limits& limits) {
   if (path.empty()) throw PackageError("the path of the model is empty");
   return withFileContext(path, [&] { return Reader(path, limits).readPath(); });
 }
+
+Archive Archive::fromDownload(const std::string& folder, const std::string& name) {
+  return withFileContext(name, [&] { return Reader(name, {}).readPretrained(folder); });
+}
+
+std::string_view Archive::label() const noexcept { return labelOf(name_); }
 
 Archive Archive::fromBytes(std::string_view bytes, const std::string& name, const Limits& limits) {
   return withFileContext(name, [&] { return Reader(name, limits).readInput(Input(bytes)); });
@@ -139,7 +291,7 @@ const Record* Archive::find(std::string_view name) const {
 }
 
 std::string Archive::read(const Record& record) const {
-  return file_.read(record.offset, record.size);
+  return file_->read(record.offset, record.size);
 }
 
 bool Archive::isWeights(const Record& record) const {
@@ -153,6 +305,9 @@ bool Archive::isWeights(const Record& record) const {
       return !name.ends_with(".json") &&
              (name.starts_with("data/weights/") || name.starts_with("data/constants/") ||
               name == "serialized_state_dict.pt" || name == "serialized_constants.pt");
+    case PackageKind::Script:
+    case PackageKind::Pretrained:
+      break;
   }
   return false;
 }
@@ -164,8 +319,8 @@ std::vector<std::string> Archive::pickles() const {
   for (const Record& record : records_) {
     const std::size_t slash = record.name.rfind('/');
     if (slash == std::string::npos || record.name.starts_with(".data/") || record.size < 3 ||
-        !isPickle(file_.read(record.offset, 2)) ||
-        file_.read(record.offset + record.size - 1, 1) != ".") {
+        !isPickle(file_->read(record.offset, 2)) ||
+        file_->read(record.offset + record.size - 1, 1) != ".") {
       continue;
     }
     std::string name = record.name;

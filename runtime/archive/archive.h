@@ -3,6 +3,9 @@
 // Every form of a model (a zip file as torch wrote it, a re-zipped one, a .zst, a folder) ends up
 // the same: its records, uncompressed, each at a multiple of 64 bytes in one memory file. An
 // interpreter maps that file copy-on-write and lays tensors over it.
+//
+// A model that opens its own files has a ModelFolder as well. Its records are only its Python code,
+// and what `pyplex optimize` added.
 #pragma once
 
 #include <pyplex/package.h>
@@ -14,11 +17,10 @@
 
 #include "runtime/archive/files.h"
 #include "runtime/archive/memory_budget.h"
+#include "runtime/archive/model_folder.h"
+#include "runtime/archive/shared_files.h"
 
 namespace pyplex::archive {
-
-/// What torch's allocator gives a storage, and what vectorised kernels like.
-inline constexpr std::uint64_t kAlignment = 64;
 
 struct Record {
   /// Its path below the archive's root, such as "model/model.pkl".
@@ -33,6 +35,8 @@ class Archive {
  public:
   /// Reads a file or a folder. Throws PackageError.
   static Archive fromPath(const std::string& path, const Limits& limits = {});
+  /// Reads the folder that a model from the Hub was downloaded to. Throws PackageError.
+  static Archive fromDownload(const std::string& folder, const std::string& name);
   /// Copies the bytes. `name` stands for the file in messages. Throws PackageError.
   static Archive fromBytes(std::string_view bytes, const std::string& name,
                            const Limits& limits = {});
@@ -40,7 +44,11 @@ class Archive {
   const std::string& name() const noexcept { return name_; }
   PackageKind kind() const noexcept { return kind_; }
   /// The sealed file that holds the records.
-  const MemoryFile& file() const noexcept { return file_; }
+  const MemoryFile& file() const noexcept { return *file_; }
+  /// Null unless the model opens its own files.
+  const ModelFolder* folder() const noexcept { return folder_.get(); }
+  /// For the name of a memory file.
+  std::string_view label() const noexcept;
 
   /// Sorted by name.
   const std::vector<Record>& records() const noexcept { return records_; }
@@ -57,12 +65,13 @@ class Archive {
 
  private:
   class Reader;
-  Archive(std::string name, PackageKind kind, std::vector<Record> records, MemoryFile file);
+  Archive(std::string name, PackageKind kind, std::vector<Record> records, SharedFile file);
 
   std::string name_;
   PackageKind kind_;
   std::vector<Record> records_;
-  MemoryFile file_;
+  SharedFile file_;
+  std::shared_ptr<const ModelFolder> folder_;
 };
 
 }  // namespace pyplex::archive

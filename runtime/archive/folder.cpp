@@ -58,14 +58,17 @@ class Folder final : public Container {
     for (const std::string& name : namesIn(top_)) {
       if (isModelRoot(top_ + name)) add(name);
     }
+    if (members_.empty() && exists(top_ + "model.py")) {
+      throw FormatError(std::string("has a model.py with no line that starts `def load()`") +
+                        kSeeDocs);
+    }
     if (members_.empty()) {
-      throw FormatError(
-          std::string(exists(top_ + "config.json")
-                          ? "is a folder of weights and settings, such as a Hugging Face "
-                            "model, not a torch.package: it holds no code"
-                          : "is a folder that holds no unzipped torch.package, "
-                            "TorchScript module or .pt2 export") +
-          kSeeDocs);
+      throw FormatError(std::string(exists(top_ + "config.json")
+                                        ? "has the config.json of a Hugging Face model, but no "
+                                          "model.safetensors or pytorch_model.bin"
+                                        : "is a folder that holds no unzipped torch.package, "
+                                          "TorchScript module or .pt2 export, and no model.py") +
+                        kSeeDocs);
     }
   }
 

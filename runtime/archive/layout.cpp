@@ -67,6 +67,7 @@ void checkComplete(const Layout& layout) {
     return std::any_of(layout.items.begin(), layout.items.end(),
                        [&](const Layout::Item& item) { return item.name.starts_with(prefix); });
   };
+  if (layout.kind == PackageKind::Script || layout.kind == PackageKind::Pretrained) return;
   if (layout.kind != PackageKind::ExportedProgram) {
     if (!has(".data/version") && !has("version")) {
       throw FormatError("is incomplete: it has no 'version' record");
@@ -74,11 +75,12 @@ void checkComplete(const Layout& layout) {
     if (layout.kind == PackageKind::TorchScript && !has("data.pkl")) {
       throw FormatError("is incomplete: it has no 'data.pkl'");
     }
-  } else if (!has("models/") && !has("serialized_exported_program.json")) {
-    throw FormatError(std::string(has("data/aotinductor/")
-                                      ? "is compiled by AOTInductor, and holds no exported program"
-                                      : "is a .pt2 archive that holds no exported program") +
-                      ": save one with torch.export.save" + kSeeDocs);
+  } else if (!has("models/") && !has("serialized_exported_program.json") &&
+             !has("data/aotinductor/")) {
+    throw FormatError(
+        std::string(
+            "is a .pt2 archive that holds no exported program: save one with torch.export.save") +
+        kSeeDocs);
   }
 }
 

@@ -20,8 +20,17 @@ struct Marker {
   std::optional<PackageKind> kind;
 };
 
+/// Records that we add to a model that is a folder, so that `pyplex optimize` can zip it. The first
+/// holds the name of the Python file that has load(), and the second is empty.
+inline constexpr std::string_view kScriptMarker = ".pyplex-script";
+inline constexpr std::string_view kPretrainedMarker = ".pyplex-pretrained";
+/// A record that we add to a model from a Triton repository. It holds "NAME/VERSION/FILE".
+inline constexpr std::string_view kTritonRecord = ".pyplex-triton";
+
 /// If a folder has several markers, the first in this table decides its kind.
 inline constexpr Marker kMarkers[] = {
+    {kScriptMarker, PackageKind::Script},
+    {kPretrainedMarker, PackageKind::Pretrained},
     {".data/extern_modules", PackageKind::TorchPackage},
     {"constants.pkl", PackageKind::TorchScript},
     {"archive_format", PackageKind::ExportedProgram},

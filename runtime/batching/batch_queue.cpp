@@ -6,6 +6,7 @@
 #include <bit>
 #include <utility>
 
+#include "runtime/batching/split_call.h"
 #include "runtime/replicas/replica_set.h"
 #include "runtime/scheduler/thread_lease.h"
 #include "runtime/values/access.h"
@@ -44,8 +45,13 @@ BatchQueue::BatchQueue(ReplicatedObj model, BatcherOptions options)
 Value BatchQueue::call(const Args& args, const Kwargs& kwargs, const CallOptions& options) {
   Member member(args, kwargs, options);
   // A batch might need the very interpreter that this thread holds.
-  if (!mustRunAlone(member) && ThreadLease::find(scheduler_) == nullptr) {
-    return enqueue(std::move(member), nullptr)->wait();
+  if (ThreadLease::find(scheduler_) == nullptr) {
+    if (!mustRunAlone(member)) return enqueue(std::move(member), nullptr)->wait();
+    if (mustSplit(member)) {
+      std::future<Value> result;
+      runInParts(member, callbackFor(result));
+      return result.get();
+    }
   }
   Value result = model_(args, kwargs, options);
   acceptResult(result, member.rows, false);
@@ -55,6 +61,7 @@ Value BatchQueue::call(const Args& args, const Kwargs& kwargs, const CallOptions
 void BatchQueue::callAsync(Args args, Kwargs kwargs, const CallOptions& options,
                            ResultCallback done) {
   Member member(std::move(args), std::move(kwargs), options);
+  if (mustSplit(member)) return runInParts(member, std::move(done));
   if (mustRunAlone(member)) return runAlone(member, std::move(done));
   enqueue(std::move(member), std::move(done));
 }
@@ -65,6 +72,25 @@ bool BatchQueue::mustRunAlone(const Member& member) const {
   const std::lock_guard lock(mutex_);
   using Batchability = BatchabilityCheck::State;
   return check_.state() == Batchability::Unknown || check_.state() == Batchability::Refuted;
+}
+
+bool BatchQueue::mustSplit(const Member& member) const {
+  scheduler_.host().requireNoFork();
+  // Parts of one row each could never show that the results follow the rows.
+  if (!options_.splitLargeCalls || options_.maxRows == 1 || member.rows <= options_.maxRows) {
+    return false;
+  }
+  const std::lock_guard lock(mutex_);
+  return check_.state() != BatchabilityCheck::State::Refuted;
+}
+
+void BatchQueue::runInParts(const Member& member, ResultCallback done) {
+  auto start = [self = shared_from_this()](Args args, Kwargs kwargs, const CallOptions& options,
+                                           ResultCallback partDone) {
+    self->runAlone(Member(std::move(args), std::move(kwargs), options), std::move(partDone));
+  };
+  callInParts(std::move(start), {member.rows, options_.maxRows, scheduler_.pool().maxLeases()},
+              argsOf(member.input), kwargsOf(member.input), member.options, std::move(done));
 }
 
 void BatchQueue::runAlone(const Member& member, ResultCallback done) {

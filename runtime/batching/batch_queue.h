@@ -66,6 +66,9 @@ class BatchQueue : public std::enable_shared_from_this<BatchQueue> {
   bool mustRunAlone(const Member& member) const;
   /// Throws if the model's call cannot be queued, and then never calls `done`.
   void runAlone(const Member& member, ResultCallback done);
+  bool mustSplit(const Member& member) const;
+  /// As runAlone, for a call that has too many rows.
+  void runInParts(const Member& member, ResultCallback done);
   /// Puts the call into a batch, or throws as runAlone does. Without `done`, the caller waits for
   /// the call that it returns.
   std::shared_ptr<ScheduledCall> enqueue(Member member, ResultCallback done);

@@ -109,11 +109,11 @@ Value joinRows(const std::vector<Value>& inputs) {
 }
 
 Value sliceRows(const Value& result, std::size_t first, std::size_t count) {
-  if (result.isNone()) return result;
   if (isContainer(result)) {
     return mapItems(result,
                     [&](std::size_t i) { return sliceRows(itemAt(result, i), first, count); });
   }
+  if (!rowsOfLeaf(result)) return result;
   if (result.isList()) {
     const Value* start = result.toList().data() + first;
     return Value::list({start, start + count});

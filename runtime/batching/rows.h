@@ -23,7 +23,7 @@ bool canJoin(const Value& a, const Value& b);
 /// Copies the tensors, so that a model that writes to its batch leaves `inputs` as they were.
 Value joinRows(const std::vector<Value>& inputs);
 
-/// Some rows of a result that has passed BatchabilityCheck. Its tensors are views.
+/// Some rows of an input, or of a result that has passed BatchabilityCheck. Its tensors are views.
 Value sliceRows(const Value& result, std::size_t first, std::size_t count);
 
 /// Decides from a model's results whether splitting one could give a caller another's data.

@@ -185,10 +185,11 @@ std::string findBridge(const PythonInstall& python) {
   for (const std::string& name : namesIn(bridgeFolder())) {
     if (name.starts_with("bridge-")) built += (built.empty() ? "" : ", ") + name;
   }
-  throw StartError("pyplex was not built for " + python.executable + ": there is no " +
-                   path.string() + (built.empty() ? "" : ", only " + built) +
-                   ". Run `scripts/build --python " + python.executable +
-                   "`, or add it to CMake's PYPLEX_PYTHONS");
+  throw StartError(
+      "pyplex was not built for " + python.executable + ": there is no " + path.string() +
+      (built.empty() ? "" : ", only " + built) + ". Run `scripts/build --python " +
+      python.executable +
+      "`, or add it to CMake's PYPLEX_PYTHONS. Or install pyplex with that Python's pip");
 }
 
 }  // namespace pyplex::detail

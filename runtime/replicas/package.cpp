@@ -7,11 +7,14 @@
 #include <cstdint>
 #include <mutex>
 #include <set>
+#include <stdexcept>
 #include <utility>
 
+#include "base/model_paths.h"
 #include "base/text.h"
 #include "runtime/engine/host_function.h"
 #include "runtime/replicas/placement.h"
+#include "runtime/replicas/shared_weights.h"
 #include "runtime/replicas/side_effects.h"
 
 namespace pyplex {
@@ -38,7 +41,13 @@ constexpr Format kFormats[] = {
     {PackageKind::TorchPackage, "a torch.package", "open_package", nullptr},
     {PackageKind::TorchScript, "a TorchScript file", "open_file", "torchscript"},
     {PackageKind::ExportedProgram, "a .pt2 export", "open_file", "exported_program"},
+    {PackageKind::Script, "a model.py", "open_file", "script"},
+    {PackageKind::Pretrained, "a Hugging Face model", "open_file", "pretrained"},
 };
+
+bool readsOwnWeights(const Archive& archive) {
+  return archive.kind() == PackageKind::Script || archive.kind() == PackageKind::Pretrained;
+}
 
 const Format& formatOf(const Archive& archive) {
   for (const Format& format : kFormats) {
@@ -58,8 +67,12 @@ Args describe(const Archive& archive) {
     const std::uint64_t extent[] = {record.offset, record.size};
     extents.append(reinterpret_cast<const char*>(extent), sizeof extent);
   }
-  return {nextKey++, Value::bytes(archive.name()), Value::bytes(std::move(names)),
-          Value::bytes(std::move(extents)), archive.file().fd()};
+  return {nextKey++,
+          Value::bytes(archive.name()),
+          Value::bytes(std::move(names)),
+          Value::bytes(std::move(extents)),
+          archive.file().fd(),
+          Value::bytes(archive.folder() ? archive.folder()->path().native() : "")};
 }
 
 /// Logs a warning about a file, unless another interpreter has just found the same.
@@ -85,14 +98,19 @@ ReplicatedObj loadWith(const State& state, const char* function, Args args,
                        const LoadOptions& options) {
   ReplicaSetUp setUp = [eval = options.eval, next = options.setUp](InterpreterSession& session,
                                                                    Obj& replica) {
-    if (eval) replica.attr("eval")();
+    if (eval) session.global(kPackagesModule, "set_eval_mode")({replica});
     if (next) next(session, replica);
   };
-  if (state->placement) setUp = detail::placeThen(*state->placement, std::move(setUp));
-  auto make = [state, function, args = std::move(args),
+  if (state->placement) {
+    setUp = detail::placeThen(*state->placement, std::move(setUp));
+  } else if (readsOwnWeights(*state->archive)) {
+    setUp = detail::shareAfter(std::move(setUp), state->archive, warnOnce(state->replicator));
+  }
+  auto make = [state, function, args = std::move(args), imports = options.imports,
                setUp = std::move(setUp)](InterpreterSession& session) {
     Args all{session.fromMovable(state->opened).attr("subject")};
     all.insert(all.end(), args.begin(), args.end());
+    if (!imports.empty()) session.global(kPackagesModule, "import_all")({all[0], imports});
     Obj replica = session.global(kPackagesModule, function)(all);
     setUp(session, replica);
     return replica;
@@ -143,6 +161,14 @@ std::string defaultPickle(const Archive& archive) {
 
 }  // namespace
 
+Archive detail::readModel(const Replicator& replicator, const std::string& path) {
+  if (!base::isHubName(path)) return Archive::fromPath(path);
+  const InterpreterSession session = replicator.scheduler->reuseOrAcquire();
+  const Value folder =
+      session.global("_pyplex.hub.download", "download")({Value::bytes(path)}).toValue();
+  return Archive::fromDownload(folder.toBytes(), path);
+}
+
 State detail::PackageState::open(const Replicator& replicator, Archive read) {
   auto shared = std::make_shared<const Archive>(std::move(read));
   auto open = [shared, description = describe(*shared),
@@ -183,7 +209,10 @@ ReplicatedObj Package::loadModel(ReplicaSetUp setUp) const {
 
 ReplicatedObj Package::load(const LoadOptions& options) const {
   const char* loader = formatOf(*state_->archive).loader;
-  if (loader && options.pickle.empty()) return loadWith(state_, "load_file", {loader}, options);
+  if (loader && options.pickle.empty()) {
+    if (!readsOwnWeights(*state_->archive)) return loadWith(state_, "load_file", {loader}, options);
+    return loadWith(state_, "load_folder", {loader, options.trustRemoteCode}, options);
+  }
   const std::string pickle =
       options.pickle.empty() ? defaultPickle(*state_->archive) : options.pickle;
   const std::size_t slash = pickle.rfind('/');
@@ -204,8 +233,16 @@ std::string Package::loadText(std::string_view package, std::string_view resourc
 std::string Package::loadBinary(std::string_view package, std::string_view resource) const {
   const std::string wanted = recordName(package, resource);
   const archive::Record* record = state_->archive->find(wanted);
-  if (!record) throw PackageError(name() + " holds no resource " + wanted);
-  return state_->archive->read(*record);
+  if (record) return state_->archive->read(*record);
+  const archive::ModelFolder* folder = state_->archive->folder();
+  if (!folder || !folder->files().contains(wanted)) {
+    throw PackageError(name() + " holds no resource " + wanted);
+  }
+  try {
+    return archive::readWholeFile(folder->path() / wanted);
+  } catch (const std::runtime_error& error) {
+    throw PackageError("cannot read " + wanted + " of " + name() + ": " + error.what());
+  }
 }
 
 InterpreterSession Package::acquireSession() const {

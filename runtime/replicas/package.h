@@ -10,6 +10,9 @@
 
 namespace pyplex::detail {
 
+/// Reads a file or a folder, or downloads "hf:NAME" in one of the interpreters.
+archive::Archive readModel(const Replicator& replicator, const std::string& path);
+
 struct PackageState {
   static std::shared_ptr<PackageState> open(const Replicator& replicator, archive::Archive read);
 

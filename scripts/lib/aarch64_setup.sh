@@ -7,6 +7,13 @@ toolchain=$aarch64/toolchain # conda-forge's GCC and qemu, and a native Python
 sysroot=$aarch64/sysroot     # Debian 13 for arm64
 target_python=$sysroot/usr/bin/python3.13
 emulator=$aarch64/bin/qemu-aarch64
+# shellcheck disable=SC2034
+cross_options=(
+  -DCMAKE_TOOLCHAIN_FILE="$root/cmake/toolchains/aarch64-linux-gnu.cmake"
+  -DCMAKE_SYSROOT="$sysroot"
+  -DCMAKE_CROSSCOMPILING_EMULATOR="$emulator"
+  -DPYPLEX_CROSS_PREFIX="$aarch64/bin/aarch64-linux-gnu-"
+)
 
 # write_script FILE: makes a bash script of standard input. An unchanged one keeps its time, which
 # ccache and Ninja look at.

@@ -105,6 +105,24 @@ create_newest_python() {
   venv_create "$base_python" "$1" torch torchvision numpy
 }
 
+# $cache/python-extras: the default Python's packages, with those of the extras in pyproject.toml.
+extras_packages=(huggingface-hub pillow protobuf sentence-transformers transformers)
+ensure_extras_python() {
+  ensure_default_python
+  ensure_cached python-extras check_extras_python create_extras_python
+}
+check_extras_python() {
+  [[ $(<"$1/.packages") == "${extras_packages[*]}" ]] && probe "$1/bin/python" has torch
+}
+create_extras_python() {
+  local default=("$cache"/python/lib/python3.??/site-packages)
+  say "Installing ${extras_packages[*]} with pip into $1"
+  "$cache/python/bin/python" -I -m venv --without-pip "$1"
+  echo "${default[0]}" >"$1/${default[0]#"$cache/python/"}/default-python.pth"
+  "$1/bin/python" -I -m pip install --progress-bar off --no-compile "${extras_packages[@]}"
+  echo "${extras_packages[*]}" >"$1/.packages"
+}
+
 # ensure_pybind11 PYTHON...: sets pybind11_include to the headers of pybind11 3. They come from
 # one of those Pythons, or else from the cache, so that nothing is added to a user's environment.
 ensure_pybind11() {

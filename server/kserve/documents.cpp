@@ -37,6 +37,10 @@ const char* platformOf(PackageKind kind) {
       return "pytorch_package";
     case PackageKind::TorchScript:
       return "pytorch_torchscript";
+    case PackageKind::Script:
+      return "python";
+    case PackageKind::Pretrained:
+      return "huggingface";
     case PackageKind::ExportedProgram:
       break;
   }

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <set>
 
+#include "base/model_paths.h"
 #include "base/text.h"
 #include "server/errors.h"
 #include "server/inference/inputs.h"
@@ -71,7 +72,9 @@ class WarmUpReader {
 
   void read(Json value) {
     if (const auto wanted = value.asBool()) {
-      if (*wanted) config_.warmUps.push_back(zeros());
+      if (!*wanted) return;
+      config_.warmsUpWithExample = true;
+      if (!config_.inputs.empty()) config_.warmUps.push_back(zeros());
     } else if (value.isObject()) {
       const Json inputs = requireMember(value.toMembers("warmup"), "inputs", "warmup");
       config_.warmUps.push_back(readInputs(inputs));
@@ -84,10 +87,6 @@ class WarmUpReader {
 
  private:
   std::vector<NamedTensor> zeros() {
-    if (config_.inputs.empty()) {
-      throw RequestError(
-          "\"warmup\": true needs \"inputs\" for its shapes. Or make warmup a request");
-    }
     std::vector<NamedTensor> inputs;
     for (const TensorSpec& spec : config_.inputs) {
       NamedTensor input{spec.name, spec.datatype, spec.shape};
@@ -128,6 +127,20 @@ std::string readPickleName(Json value) {
   value.refuse("pickle", "PACKAGE/RESOURCE, such as model/model.pkl");
 }
 
+std::string readSource(Json value) {
+  const std::string_view source = value.toString("source");
+  if (!source.starts_with(base::kHubPrefix)) value.refuse("source", "hf:NAME or hf:NAME@REVISION");
+  return std::string(source);
+}
+
+std::vector<std::string> readImports(Json array) {
+  std::vector<std::string> names;
+  for (const Json item : array.toArray("imports")) {
+    names.emplace_back(item.toString("each of imports"));
+  }
+  return names;
+}
+
 int readPriority(Json value) {
   constexpr int kLimit = 1000;
   const auto priority = value.asInt();
@@ -139,7 +152,7 @@ VersionPolicy readVersions(Json value) {
   if (!value.isArray()) {
     if (!(value.asInt() >= 1))
       value.refuse("versions", "a whole number from 1 up, or an array of versions");
-    return {static_cast<std::size_t>(*value.asInt())};
+    return {static_cast<std::size_t>(*value.asInt()), {}, true};
   }
   std::set<std::uint64_t> pinned;
   for (const Json item : value) {
@@ -150,7 +163,7 @@ VersionPolicy readVersions(Json value) {
     pinned.insert(*number);
   }
   if (pinned.empty()) throw RequestError("versions is empty. To serve none, unload the model");
-  return {pinned.size(), {pinned.rbegin(), pinned.rend()}};
+  return {pinned.size(), {pinned.rbegin(), pinned.rend()}, true};
 }
 
 }  // namespace
@@ -168,12 +181,15 @@ ModelConfig parseConfig(std::string_view text, std::size_t maxBodyBytes) {
       settingsOf(document.root(), "the configuration",
                  {"pickle", "method", "eval", "python", "inputs", "outputs", "batching", "warmup",
                   "request_timeout", "load_timeout", "versions", "priority", "max_concurrency",
-                  "isolate", "device", "dtype"});
+                  "isolate", "device", "dtype", "source", "imports", "trust_remote_code"});
   ModelConfig config;
   for (const auto& [key, value] : members) {
     if (key == "pickle") config.pickle = readPickleName(value);
     if (key == "method") config.method = value.toString(key);
     if (key == "eval") config.callsEval = value.toBool(key);
+    if (key == "source") config.source = readSource(value);
+    if (key == "imports") config.imports = readImports(value);
+    if (key == "trust_remote_code") config.trustRemoteCode = value.toBool(key);
     if (key == "python") config.python = value.toString(key);
     if (key == "device") config.placement.readDevice(value);
     if (key == "dtype") config.placement.readType(value);
@@ -188,6 +204,7 @@ ModelConfig parseConfig(std::string_view text, std::size_t maxBodyBytes) {
     if (key == "max_concurrency") config.queue.maxConcurrency = value.toInt(key, 1);
   }
   if (const auto warmUp = findMember(members, "warmup")) {
+    config.warmsUpWithExample = false;
     WarmUpReader(config, maxBodyBytes).read(*warmUp);
   }
   return config;

@@ -27,6 +27,8 @@ struct VersionPolicy {
   std::size_t count = 1;
   /// If there are any, exactly these instead. The highest first.
   std::vector<std::uint64_t> pinned{};
+  /// Whether a configuration has chosen it.
+  bool isGiven = false;
 };
 
 /// Times are in seconds.
@@ -34,6 +36,10 @@ struct ModelConfig {
   /// Which pickle of a torch.package to load, as "package/resource".
   std::string pickle;
   std::string method;
+  /// "hf:NAME[@REVISION]", for a version whose folder holds only its configuration.
+  std::string source;
+  std::vector<std::string> imports;
+  bool trustRemoteCode = false;
   bool callsEval = false;
   std::string python;
   PlacementConfig placement;
@@ -42,6 +48,8 @@ struct ModelConfig {
   std::optional<BatchingConfig> batching;
   /// The inputs of each warm-up call.
   std::vector<std::vector<NamedTensor>> warmUps;
+  /// Whether "warmup" is or holds `true`. Empty if there is no such key.
+  std::optional<bool> warmsUpWithExample;
   std::optional<double> requestTimeout;
   std::optional<double> loadTimeout;
   VersionPolicy versions;

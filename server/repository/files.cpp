@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "base/model_paths.h"
 #include "base/text.h"
 #include "server/errors.h"
 
@@ -61,8 +62,10 @@ std::string modelStem(const fs::path& file) {
   return isModel(file.stem()) ? file.stem().stem() : file.stem();
 }
 
-/// The one model file in a folder. Empty if there is none.
+/// The one model file in a folder. Empty if there is none, or if the whole folder is the model.
 fs::path modelFileIn(const fs::path& folder) {
+  if (fs::path file = base::tritonModelIn(folder); !file.empty()) return file;
+  if (base::hasModelScript(folder)) return {};
   std::vector<std::string> files;
   std::vector<std::string> preferred;
   for (const fs::path& entry : entriesOf(folder)) {
@@ -70,6 +73,10 @@ fs::path modelFileIn(const fs::path& folder) {
     if (!stem.empty()) (stem == "model" ? preferred : files).push_back(entry.filename());
   }
   if (!preferred.empty()) files = preferred;
+  // A trainer leaves optimizer.pt and the like beside what save_pretrained wrote.
+  const bool isCheckpoint =
+      preferred.empty() && std::count(files.begin(), files.end(), "optimizer.pt") > 0;
+  if ((isCheckpoint || files.size() > 1) && base::isPretrainedFolder(folder)) return {};
   if (files.size() > 1) {
     throw Error(folder.native() + " holds several models: " + base::listed(files) +
                 ". Keep one, or call one model.pt");
@@ -99,15 +106,39 @@ std::string stampOf(const fs::path& path) {
   return stamp;
 }
 
-/// Visits all that is inside an unzipped model, hidden entries such as .data too.
-template <typename Visit>
-void forEachInside(const fs::path& model, Visit visit) {
+/// Visits all that is inside a folder, except what `skips`.
+template <typename Skips, typename Visit>
+void walk(const fs::path& folder, Skips skips, Visit visit) {
   std::error_code error;
-  for (fs::recursive_directory_iterator at(model, fs::directory_options::skip_permission_denied,
+  for (fs::recursive_directory_iterator at(folder, fs::directory_options::skip_permission_denied,
                                            error);
        !error && at != end(at); at.increment(error)) {
-    isEnvironment(at->path()) ? at.disable_recursion_pending() : visit(at->path());
+    skips(at->path()) ? at.disable_recursion_pending() : visit(at->path());
   }
+}
+
+/// Visits the files besides `model` itself that a load may read.
+template <typename Visit>
+void forEachInside(const fs::path& model, Visit visit) {
+  const fs::path folder = fs::absolute(model).parent_path();
+  if (base::tritonModelIn(folder) == fs::absolute(model)) {
+    const auto skips = [&](const fs::path& path) {
+      const bool isOtherVersion = path != folder && path.parent_path() == folder.parent_path() &&
+                                  base::isVersionName(path.filename().native());
+      return isOtherVersion || base::isBesideTheModel(path) || path.extension() == ".log";
+    };
+    return walk(folder.parent_path(), skips, [&](const fs::path& path) {
+      if (!isFolder(path)) visit(path);
+    });
+  }
+  const bool isScript = model.extension() == ".py" && !isFolder(model);
+  // In an unzipped model, hidden entries such as .data count too.
+  if (!isScript && !base::hasModelScript(model)) return walk(model, isEnvironment, visit);
+  // A model.py that is named by itself may lie among anything, such as the server's own log.
+  walk(isScript ? folder : model, base::isBesideTheModel, [&](const fs::path& path) {
+    const bool isData = !isScript && !isFolder(path) && path.extension() != ".log";
+    if (isData || path.extension() == ".py" || base::hasWeightsEnding(path)) visit(path);
+  });
 }
 
 /// Text that changes when a version's configuration does, or any file of its model.
@@ -117,7 +148,9 @@ std::string stampOf(const fs::path& model, const fs::path& config) {
   forEachInside(model, [&](const fs::path& path) {
     sum += std::hash<std::string>()(stampOf(path) + path.native());
   });
-  return stampOf(model) + std::to_string(sum) + ' ' + stampOf(config);
+  // Python may add a __pycache__ to a model.py's folder, which changes the folder's own stamp.
+  const std::string own = base::hasModelScript(model) ? std::string() : stampOf(model);
+  return own + std::to_string(sum) + ' ' + stampOf(config);
 }
 
 void checkInside(const fs::path& path, const std::string& boundary) {
@@ -148,22 +181,6 @@ VersionFiles filesOf(std::uint64_t number, const std::vector<fs::path>& places,
   return {number, std::to_string(number), model, config, stampOf(model, config)};
 } catch (const std::runtime_error& error) {
   return {.number = number, .version = std::to_string(number), .error = error.what()};
-}
-
-std::string readText(const std::string& path) {
-  // Opening a pipe would wait for a writer, and hold up every later load.
-  if (std::error_code ignored; fs::is_other(path, ignored) || isFolder(path)) {
-    throw Error(path + " is not a regular file");
-  }
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
-  std::string text;
-  char block[16384];
-  while (file && !std::feof(file.get()) && !std::ferror(file.get())) {
-    text.append(block, std::fread(block, 1, sizeof block, file.get()));
-    if (text.size() > kMaxConfigBytes) throw Error(path + " is over 64 MiB, too large to be read");
-  }
-  if (file && !std::ferror(file.get())) return text;
-  throw Error("cannot read " + path + ": " + std::generic_category().message(errno));
 }
 
 ModelConfig parseFile(const std::string& path, std::size_t maxBodyBytes) try {
@@ -214,6 +231,10 @@ ModelFiles findFiles(const ModelSource& source) {
       files.configStamp = stampOf(files.config);
       checkInside(files.config, source.boundary);
     }
+    if (isPresent(path / base::kTritonConfig) && !versionFoldersIn(path).empty()) {
+      files.tritonConfig = path / base::kTritonConfig;
+      checkInside(files.tritonConfig, source.boundary);
+    }
     std::reverse(files.versions.begin(), files.versions.end());
   } catch (const std::runtime_error& error) {
     files.error = error.what();
@@ -234,11 +255,31 @@ double secondsUntilSettled(const VersionFiles& files, double settleTime) {
   return settleTime - std::max(age, 0.0);
 }
 
+std::string readText(const std::string& path) {
+  // Opening a pipe would wait for a writer, and hold up every later load.
+  if (std::error_code ignored; fs::is_other(path, ignored) || isFolder(path)) {
+    throw Error(path + " is not a regular file");
+  }
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
+  std::string text;
+  char block[16384];
+  while (file && !std::feof(file.get()) && !std::ferror(file.get())) {
+    text.append(block, std::fread(block, 1, sizeof block, file.get()));
+    if (text.size() > kMaxConfigBytes) throw Error(path + " is over 64 MiB, too large to be read");
+  }
+  if (file && !std::ferror(file.get())) return text;
+  throw Error("cannot read " + path + ": " + std::generic_category().message(errno));
+}
+
 ModelConfig readConfig(const VersionFiles& files, std::size_t maxBodyBytes) {
   if (files.config.empty()) return {};
   ModelConfig config = parseFile(files.config, maxBodyBytes);
+  const fs::path folder = fs::absolute(files.config).parent_path();
+  for (std::string& name : config.imports) {
+    if (name.ends_with(".so") || name.find('/') != std::string::npos) name = folder / name;
+  }
   if (config.python.empty()) return config;
-  const fs::path beside = fs::absolute(files.config).parent_path() / config.python;
+  const fs::path beside = folder / config.python;
   // A name with no slash is left for PATH, unless a Python of that name lies beside the file.
   if (config.python.find('/') != std::string::npos ||
       isPresent(isFolder(beside) ? beside / "bin" : beside)) {

@@ -43,6 +43,8 @@ struct ModelFiles {
   /// The configuration in the model's own folder, if there is one.
   std::string config;
   std::string configStamp;
+  /// The config.pbtxt of a model in a Triton repository.
+  std::string tritonConfig;
   /// Why no version could be found.
   std::string error;
 
@@ -58,7 +60,8 @@ double secondsUntilSettled(const VersionFiles& files, double settleTime);
 
 /// The models in a repository, by name.
 std::map<std::string, ModelSource> scanRepository(const std::string& folder);
-/// A relative path of a Python in it is made absolute, from the file's folder.
+std::string readText(const std::string& path);
+/// A relative path of a Python or a library in it is made absolute, from the file's folder.
 ModelConfig readConfig(const VersionFiles& files, std::size_t maxBodyBytes);
 /// A list in the configuration in the model's own folder, so that no new version can override it.
 /// Else the setting of the highest version whose configuration can be read.

@@ -14,6 +14,7 @@
 
 #include "server/inference/binding.h"
 #include "server/inference/outputs.h"
+#include "server/inference/own_signature.h"
 #include "server/pools/interpreter_pools.h"
 #include "server/repository/files.h"
 #include "server/telemetry/metrics.h"
@@ -65,6 +66,8 @@ class Model {
   void load(const Package& package, LoadOptions options);
   void warmUp(const WarmUpOptions& options);
   BatcherOptions batcherOptions() const;
+  /// selectOutputs for this model. It owns what it uses, since a batch may outlive the model.
+  std::function<Value(const Value&)> selector() const;
   /// Fills in what the configuration left out, from the first call that succeeds.
   void inferSignature(const std::vector<TensorSpec>& inputs, const Outputs& outputs);
 
@@ -77,7 +80,12 @@ class Model {
   PackageKind kind_{};
   ReplicatedObj callable_;
   Binder binder_;
+  /// Only for a model.py, a Hugging Face model or a Triton model.
+  std::optional<OwnSignature> own_;
+  std::function<Value(const Value&)> select_;
   std::optional<Batcher> batcher_;
+  /// Whether a batch's rows are whole requests, as Triton's Python backend takes them.
+  bool batchesRequests_ = false;
   std::atomic<std::size_t> admitted_{0};
 
   /// Guards specs_, and setting hasInferredSignature_.

@@ -6,6 +6,7 @@
 #include <thread>
 #include <utility>
 
+#include "server/repository/triton.h"
 #include "server/seconds.h"
 #include "server/telemetry/log.h"
 
@@ -40,7 +41,9 @@ class Rollout {
   RolloutResult run() && {
     try {
       if (!plan_.files.error.empty()) throw Error(plan_.files.error);
-      const VersionPolicy policy = readVersionPolicy(plan_.files, services_.options.maxBodyBytes);
+      const std::size_t maxBodyBytes = services_.options.maxBodyBytes;
+      VersionPolicy policy = readVersionPolicy(plan_.files, maxBodyBytes);
+      if (!policy.isGiven) policy = readTritonVersions(plan_.files, maxBodyBytes, services_.pools);
       policy.pinned.empty() ? loadHighest(policy.count) : loadPinned(policy.pinned);
     } catch (const std::exception& error) {
       fail({}, error);

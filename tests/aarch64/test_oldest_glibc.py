@@ -35,8 +35,6 @@ def test_the_loader(monkeypatch):
         PYPLEX_FIXTURE_CLANG="OFF",
         GTest_DIR=next(FOLDER.glob("prefix/lib*/cmake/GTest")),
         CMAKE_EXE_LINKER_FLAGS=f"-Wl,--dynamic-linker={GLIBC}/ld-linux-aarch64.so.1",
-        CMAKE_UNITY_BUILD="ON",
-        CMAKE_UNITY_BUILD_BATCH_SIZE="0",
     )
     gcc_libraries = next(TOOLCHAIN.glob("lib/gcc/aarch64-*/*/libgcc_s.so.1")).parent
     monkeypatch.setenv("QEMU_SET_ENV", f"LD_LIBRARY_PATH={GLIBC}:{gcc_libraries}")

@@ -35,8 +35,6 @@ def build():
         / "toolchain/lib/python3.13/site-packages/pybind11/include",
         # Only whether it builds and runs matters here, and optimising is slow.
         "CMAKE_CXX_FLAGS_RELEASE": "-O0",
-        "CMAKE_UNITY_BUILD": "ON",
-        "CMAKE_UNITY_BUILD_BATCH_SIZE": "0",
     }
     definitions = [f"-D{name}={value}" for name, value in options.items()]
     output_of("cmake", "-S", ROOT, "-B", folder, "-G", "Ninja", *definitions)

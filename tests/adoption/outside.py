@@ -49,6 +49,15 @@ def other_python(age):
     return Path(os.environ[variable])
 
 
+def commit_working_tree(work):
+    """Return a new repository that holds the working tree as it is, committed or not."""
+    git = ["git", f"--git-dir={work}/pyplex.git", f"--work-tree={ROOT}"]
+    run("git", "init", "--bare", "--initial-branch=main", work / "pyplex.git")
+    run(*git, "add", "--all", folder=ROOT)
+    run(*git, "-c", "user.name=test", "-c", "user.email=", "commit", "--no-gpg-sign", "-m", "All")
+    return work / "pyplex.git"
+
+
 def configure_command(source, work, *definitions):
     """Copy a project out of the checkout, and return the command that configures it."""
     copy = shutil.copytree(source, work / "source", dirs_exist_ok=True)

@@ -6,11 +6,11 @@ import pytest
 from outside import (
     BUILD,
     HERE,
-    ROOT,
     TOTALS,
     attempt,
     build_native,
     build_project,
+    commit_working_tree,
     configure_command,
     pkg_config,
     run,
@@ -51,15 +51,10 @@ def test_the_debian_package(package, tmp_path):
 def fetched(tmp_path_factory):
     """The build of a project that fetches pyplex, with the old ABI that older libtorch needs."""
     work = tmp_path_factory.mktemp("fetched")
-    # The working tree as it is, committed or not, in a repository of its own.
-    git = ["git", f"--git-dir={work}/pyplex.git", f"--work-tree={ROOT}"]
-    run("git", "init", "--bare", "--initial-branch=main", work / "pyplex.git")
-    run(*git, "add", "--all", folder=ROOT)
-    run(*git, "-c", "user.name=test", "-c", "user.email=", "commit", "--no-gpg-sign", "-m", "All")
     return build_project(
         HERE / "native",
         work,
-        f"-DPYPLEX_URL=file://{work}/pyplex.git",
+        f"-DPYPLEX_URL=file://{commit_working_tree(work)}",
         f"-DPYPLEX_PYTHONS={setting('PYPLEX_DEFAULT_PYTHON')}",
         f"-DPYPLEX_PYBIND11_INCLUDE_DIR={setting('PYPLEX_PYBIND11_INCLUDE_DIR')}",
         "-DCMAKE_CXX_FLAGS=-D_GLIBCXX_USE_CXX11_ABI=0",

@@ -6,12 +6,14 @@ add_executable(compatible_operating api_operating.cpp)
 target_link_libraries(compatible_operating PRIVATE pyplex::pyplex)
 add_executable(compatible_under_load api_under_load.cpp)
 target_link_libraries(compatible_under_load PRIVATE pyplex::pyplex Threads::Threads)
+add_executable(compatible_models api_models.cpp)
+target_link_libraries(compatible_models PRIVATE pyplex::pyplex)
 add_executable(compatible_loader api_loader.cpp)
 target_link_libraries(compatible_loader PRIVATE pyplex::loader)
 
 # Not pyplex_target, which would let them include our internal headers.
 foreach(target IN ITEMS compatible_api compatible_batching compatible_operating compatible_loader
-                        compatible_under_load)
+                        compatible_models compatible_under_load)
   set_target_properties(${target} PROPERTIES CXX_STANDARD 17 RUNTIME_OUTPUT_DIRECTORY
                                                              "${CMAKE_CURRENT_BINARY_DIR}")
   target_compile_options(${target} PRIVATE -O0 -Wall -Wextra -Wpedantic

@@ -126,3 +126,13 @@ def test_python(shell, tmp_path, line, output):
 )
 def test_exit_statuses(shell, line, status):
     assert shell(line, status) == ""
+
+
+def test_a_model_script_and_its_flags(shell, build, tmp_path):
+    assert shell("pyplex --prefix") == f"{build.resolve()}\n"
+    assert {"--import", "--trust-remote-code"} <= set(shell("pyplex serve --help").split())
+    (tmp_path / "net.py").write_text("def load(): return lambda lines, n: len(lines) * n")
+    shell("printf 'a\\nb\\n' >a.txt; echo 3 >n.json")
+    shell("pyplex run net.py --import json --trust-remote-code -i a.txt -i n=n.json -o y.npy")
+    assert np.load(tmp_path / "y.npy") == 6
+    assert json.loads(shell("pyplex inspect net.py --json"))["kind"] == "model.py"

@@ -20,3 +20,7 @@ def test_the_api_for_servers(shell, build, files):
 
 def test_the_api_under_load(shell, build):
     assert shell(f"'{build}/tests/compatibility/compatible_under_load'") == "compatible\n"
+
+
+def test_a_model_script(shell, build):
+    assert shell(f"'{build}/tests/compatibility/compatible_models' .") == "compatible\n"

@@ -117,7 +117,7 @@ TEST(Archive, ErrorsNameTheFileAndTheCause) {
       {"noise.pt", "is not a torch.package"},
       {"pipe.pt", "neither a regular file nor a folder"},
       {"photos.zip", "holds no torch.package"},
-      {"compiled.pt2", "AOTInductor"},
+      {"no_program.pt2", "holds no exported program"},
       {"twice.pt", "'model/model.pkl' twice"},
       {"two_models.pt", "several models"},
       {"big_endian.pt", "big-endian"},

@@ -154,9 +154,9 @@ def make(folder):
     os.mkfifo(folder / "pipe.pt")
     with zipfile.ZipFile(folder / "photos.zip", "w") as out:
         out.writestr("cat.jpg", b"meow")
-    with zipfile.ZipFile(folder / "compiled.pt2", "w") as out:
-        out.writestr("compiled/archive_format", b"pt2")
-        out.writestr("compiled/data/aotinductor/model/wrapper.so", b"")
+    with zipfile.ZipFile(folder / "no_program.pt2", "w") as out:
+        out.writestr("no_program/archive_format", b"pt2")
+        out.writestr("no_program/extra/notes.txt", b"")
     make_damaged_zips(folder)
     make_bombs(folder)
     make_bad_folders(folder)

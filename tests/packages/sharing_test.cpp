@@ -4,16 +4,6 @@
 namespace pyplex::testing {
 namespace {
 
-/// The process's proportional set size, in which a page counts once however often it is mapped.
-std::int64_t pss() {
-  const std::string rollup = readFile("/proc/self/smaps_rollup");
-  // Pages of libraries are left out: their share changes as other processes come and go.
-  const auto kibibytes = [&](const std::string& key) {
-    return std::stoll(rollup.substr(rollup.find(key) + key.size()));
-  };
-  return (kibibytes("\nPss_Anon:") + kibibytes("\nPss_Shmem:")) * 1024;
-}
-
 /// Whether `make`, and calling its model everywhere, adds one copy of the heavy weights.
 template <typename Make>
 void expectOneCopy(Make make) {
@@ -41,6 +31,17 @@ INSTANTIATE_TEST_SUITE_P(Sharing, HeavyModel,
                          ::testing::Values("heavy.pt", "heavy_fx.pt", "heavy_hybrid.pt",
                                            "heavy_scripted.pt", "heavy.pt2",
                                            "heavy_first_format.pt2"));
+
+TEST(Sharing, TwoCopiesOfAFileKeepOneCopyOfItsWeights) {
+  {
+    const ReplicatedObj first = loadModel("heavy.pt");
+    const ReplicatedObj second =
+        torchManager().loadPackageFromBytes(readFile(modelPath("heavy.pt")), "heavy2").loadModel();
+    EXPECT_TRUE(matchesStock(second, modelPath("heavy.pt")));
+    EXPECT_EQ(bytesInMemoryFiles("heavy") / kMiB, kHeavyBytes / kMiB);
+  }
+  EXPECT_TRUE(isFreedSoon("heavy"));
+}
 
 TEST(Sharing, AMovableExistsOnceAndIsFreedWhenDropped) {
   for (const char* name : {"heavy.pt", "heavy_fx.pt", "heavy_hybrid.pt"}) {
@@ -87,7 +88,7 @@ TEST(Sharing, AReplicaOutlivesItsPackageAndCanStillLoadFromIt) {
 TEST(Sharing, FreeingAGraphLeavesAnotherItsSourceAndWrappedFunctions) {
   const InterpreterSession session = torchManager().acquire();
   const Obj kept = session.fromMovable(loadModel("fx.pt"));
-  const std::string bytes = readFile(modelPath("fx.pt"));
+  const std::string bytes = readFile(modelPath("heavy_fx.pt"));
   torchManager().loadPackageFromBytes(bytes, "passing").loadModel();
   ASSERT_TRUE(isFreedSoon("passing"));
   loadModel("mlp.pt");

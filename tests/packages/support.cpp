@@ -43,6 +43,15 @@ std::string compressed(std::string_view bytes, bool declareSize) {
   return out;
 }
 
+std::int64_t pss() {
+  const std::string rollup = readFile("/proc/self/smaps_rollup");
+  // Pages of libraries are left out: their share changes as other processes come and go.
+  const auto kibibytes = [&](const std::string& key) {
+    return std::stoll(rollup.substr(rollup.find(key) + key.size()));
+  };
+  return (kibibytes("\nPss_Anon:") + kibibytes("\nPss_Shmem:")) * 1024;
+}
+
 std::int64_t bytesInMemoryFiles(std::string_view label) {
   const auto close = [](DIR* folder) { ::closedir(folder); };
   const std::unique_ptr<DIR, decltype(close)> fds(::opendir("/proc/self/fd"), close);

@@ -36,6 +36,9 @@ std::string compressed(std::string_view bytes, bool declareSize = true);
 /// The memory in the process's open memory files whose label contains `label`.
 std::int64_t bytesInMemoryFiles(std::string_view label = "");
 
+/// The process's proportional set size, in which a page counts once however often it is mapped.
+std::int64_t pss();
+
 /// Whether `action` throws a PackageError whose message has all of `parts`.
 template <typename Action>
 ::testing::AssertionResult failsSaying(Action action, std::initializer_list<std::string> parts) {

@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdio>
+#include <filesystem>
 
 #include "tools/cli/listing.h"
 
@@ -13,6 +14,11 @@ namespace {
 
 constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
+
+/// The folder above the one that this program is in.
+std::string installedPrefix() {
+  return std::filesystem::canonical("/proc/self/exe").parent_path().parent_path();
+}
 
 int printFailure(const std::string& program, std::string message, int status) {
   message.erase(message.find_last_not_of('\n') + 1);
@@ -53,6 +59,9 @@ int runSubcommand(const Commands& commands, std::vector<std::string> arguments) 
   CLI::App app("Runs PyTorch models and Python code on many interpreters in one process.",
                "pyplex");
   app.set_version_flag("--version", "pyplex " + std::string(version()));
+  app.add_flag_callback(
+      "--prefix", [] { throw CLI::CallForVersion(installedPrefix(), 0); },
+      "Print the folder that holds pyplex's headers and CMake package");
   app.require_subcommand(0, 1);
 
   std::vector<std::string> names;

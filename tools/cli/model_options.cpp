@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "tools/cli/input_files.h"
 #include "tools/cli/listing.h"
 #include "tools/cli/options.h"
-#include "tools/support/npy.h"
 
 namespace pyplex::tools {
 namespace {
@@ -50,13 +50,13 @@ Inputs readInputFiles(const std::vector<std::string>& arguments) {
   for (const std::string& argument : arguments) {
     const NamedFile file(argument);
     if (file.name.empty()) {
-      inputs.args.push_back(readNpy(file.path));
+      inputs.args.push_back(readInput(file.path));
       continue;
     }
     for (const auto& [name, value] : inputs.kwargs) {
       if (name == file.name) throw UsageError("the input " + name + " is given twice");
     }
-    inputs.kwargs.emplace_back(file.name, readNpy(file.path));
+    inputs.kwargs.emplace_back(file.name, readInput(file.path));
   }
   return inputs;
 }
@@ -64,7 +64,7 @@ Inputs readInputFiles(const std::vector<std::string>& arguments) {
 void ModelOptions::declare(CLI::App& app) {
   addModelPath(app, path_);
   addRepeatable(app, "-i,--input", inputs_,
-                "A .npy file for the next argument, or for the one named. Repeat it for more")
+                "A .npy, .json, .txt or image file for the next argument, or for the one named")
       ->type_name("[NAME=]FILE");
   app.add_option("--input-dtype", inputDType_,
                  "Convert floating-point inputs to: " + joined(floatTypeNames()))
@@ -76,6 +76,7 @@ void ModelOptions::declare(CLI::App& app) {
       ->type_name("NAME");
   app.add_flag("--eval", loadOptions_.eval,
                "Call eval() first, for a model that was saved in training mode");
+  addCodeOptions(app, loadOptions_.imports, loadOptions_.trustRemoteCode);
 }
 
 Inputs ModelOptions::readInputs() const {

@@ -54,8 +54,17 @@ CLI::Option* addRepeatable(CLI::App& app, const std::string& names,
   return app.add_option(names, store, help)->take_all();
 }
 
+void addCodeOptions(CLI::App& app, std::vector<std::string>& imports, bool& trustRemoteCode) {
+  addRepeatable(app, "--import", imports,
+                "A module or a library that registers a model's operators. Repeatable")
+      ->type_name("MODULE");
+  app.add_flag("--trust-remote-code", trustRemoteCode,
+               "Let a Hugging Face model run the code that comes with it");
+}
+
 void addModelPath(CLI::App& app, std::string& path) {
-  app.add_option("MODEL", path, "A torch.package, a TorchScript file or a .pt2 export")
+  app.add_option("MODEL", path,
+                 "A model.py, hf:NAME, a torch.package, a TorchScript file or a .pt2")
       ->type_name("")
       ->required();
 }

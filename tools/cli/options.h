@@ -23,6 +23,8 @@ CLI::Option* addRepeatable(CLI::App& app, const std::string& names,
 
 /// The positional argument MODEL.
 void addModelPath(CLI::App& app, std::string& path);
+/// --import and --trust-remote-code.
+void addCodeOptions(CLI::App& app, std::vector<std::string>& imports, bool& trustRemoteCode);
 void addPython(CLI::App& app, InterpreterOptions& options);
 void addComputeThreads(CLI::App& app, InterpreterOptions& options);
 /// --interpreters, --python and --compute-threads.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/model_paths.h"
 #include "tools/cli/json.h"
 #include "tools/cli/listing.h"
 #include "tools/cli/options.h"
@@ -31,6 +32,10 @@ const char* nameOf(PackageKind kind) {
       return "TorchScript";
     case PackageKind::ExportedProgram:
       return "torch.export";
+    case PackageKind::Script:
+      return "model.py";
+    case PackageKind::Pretrained:
+      return "Hugging Face";
   }
   __builtin_unreachable();
 }
@@ -63,7 +68,9 @@ class InspectCommand final : public Command {
 
   int run() override {
     reserveStandardOutput();
-    contents_ = inspectPackage(path_);
+    contents_ = base::isHubName(path_)
+                    ? inspectLoaded(InterpreterManager(options_).loadPackage(path_))
+                    : inspectPackage(path_);
     std::string failure;
     try {
       if (!contents_.externModules.empty()) lookForModules();

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 
 #include "compiler/sources.h"
 #include "tools/cli/model_options.h"
@@ -101,6 +102,16 @@ class OptimizeCommand final : public Command {
     return device_.empty() ? package : package.withPlacement({.device = device_});
   }
 
+  /// Whether a file beside a model.py is what an earlier run of this command wrote.
+  bool isOutput(const Package& package, const std::string& name) const {
+    namespace fs = std::filesystem;
+    const fs::path path = fs::absolute(package.name());
+    std::error_code ignored;
+    return package.kind() == PackageKind::Script &&
+           fs::equivalent((fs::is_directory(path) ? path : path.parent_path()) / name, output_,
+                          ignored);
+  }
+
   /// Writes the optimised file to `fd`, and returns the report.
   std::string compile(int fd) {
     InterpreterOptions options = options_;
@@ -125,10 +136,12 @@ class OptimizeCommand final : public Command {
     }
     const std::string report = optimizer.attr("compile")({nativeSources()}).toValue().toString();
 
-    const PackageContents contents = inspectPackage(model_.path());
+    const PackageContents contents = inspectLoaded(package);
     std::vector<std::string> names;
     for (const auto& files : {contents.otherFiles, contents.weights}) {
-      for (const PackageContents::File& file : files) names.push_back(file.name);
+      for (const PackageContents::File& file : files) {
+        if (!isOutput(package, file.name)) names.push_back(file.name);
+      }
     }
     const Obj read = session.fromFunction([package](const Args& args, const Kwargs&) {
       return Value::bytes(package.loadBinary("", args.at(0).toString()));

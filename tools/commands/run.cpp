@@ -15,12 +15,13 @@ The model runs as it was saved, with gradients off. Loading it runs its code.
 
 Examples:
   pyplex run resnet.pt --input image.npy --output scores.npy
-  pyplex run bert.pt --input ids.npy --input attention_mask=mask.npy --output all.npz)";
+  pyplex run bert.pt --input ids.npy --input attention_mask=mask.npy --output all.npz
+  pyplex run hf:sentence-transformers/all-MiniLM-L6-v2 --input lines.txt)";
 
 class RunCommand final : public Command {
  public:
   void declare(CLI::App& app) override {
-    app.name("run")->description("Call a model once, on .npy files")->footer(kRunDetails);
+    app.name("run")->description("Call a model once, on files")->footer(kRunDetails);
     model_.declare(app);
     model_.declarePlacement(app);
     addRepeatable(app, "-o,--output", outputs_,

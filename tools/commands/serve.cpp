@@ -16,7 +16,9 @@
 namespace pyplex::tools {
 namespace {
 
-constexpr const char* kServeDetails = R"(Example: pyplex serve --model resnet=resnet.pt
+constexpr const char* kServeDetails = R"(Examples:
+  pyplex serve --model embed=hf:sentence-transformers/all-MiniLM-L6-v2
+  pyplex serve --model mine=model.py --model resnet=resnet.pt
 SIGHUP reloads the models that have changed or failed, and SIGTERM drains.)";
 
 constexpr const char* kTokenVariable = "PYPLEX_TOKEN";
@@ -34,10 +36,11 @@ class ServeCommand final : public Command {
     app.name("serve")
         ->description("Serve models over HTTP, with the Open Inference Protocol")
         ->footer(kServeDetails);
-    addRepeatable(app, "--model", models_, "A model's file, or its folder of versions. Repeatable")
+    addRepeatable(app, "--model", models_, "A model's file, its folder, or hf:NAME. Repeatable")
         ->type_name("NAME=PATH");
     app.add_option("--model-repository", options_.repository, "Serve every model in this folder")
         ->type_name("DIR");
+    addCodeOptions(app, options_.imports, options_.trustRemoteCode);
     options_.pool.interpreters = defaultInterpreters();
     addPoolOptions(app, options_.pool);
     addPlacement(app, options_.placement);

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import torch
 from _pyplex import torch_compat
 from _pyplex.regions import forms
+from _pyplex.script_modules import PREFIX
 
 from .calls import Call
 
@@ -53,6 +56,23 @@ class Usage:
             kept.append(call)
 
 
+def _is_own(value: Any) -> bool:
+    """Whether a model.py defines it, or its class."""
+    return not isinstance(value, type) and bool(PREFIX.match(str(getattr(value, "__module__", ""))))
+
+
+def _parts_of_function(value: Any) -> list[tuple[Any, Any]]:
+    """The load() of a model.py often returns a function that refers to the modules."""
+    names = ["cell_contents", "__self__", "__wrapped__", "func", "args", "keywords"]
+    if isinstance(value, FunctionType) and _is_own(value):
+        names += ["__closure__", "__defaults__", "__globals__"]
+    parts = []
+    for name in names:
+        with contextlib.suppress(AttributeError, ValueError):  # the latter for an empty cell
+            parts.append((name, getattr(value, name)))
+    return parts
+
+
 def find_modules(model: Any) -> list[Usage]:
     """The model need not be a module itself, and may keep modules in plain lists and dicts."""
     found = []
@@ -67,8 +87,16 @@ def find_modules(model: Any) -> list[Usage]:
         if isinstance(value, (list, tuple)):
             parts += (([index], item) for index, item in enumerate(value))
         elif isinstance(value, dict):
-            parts += (([key], item) for key, item in value.items() if type(key) in (str, int))
-        elif isinstance(value, torch.nn.Module) or not callable(value) or not path:
+            parts += (
+                ([key], item)
+                for key, item in value.items()
+                if type(key) in (str, int) and not str(key).startswith("__")
+            )
+        elif isinstance(value, (FunctionType, MethodType, CellType, functools.partial)):
+            parts += _parts_of_function(value)
+        elif (
+            isinstance(value, torch.nn.Module) or not callable(value) or not path or _is_own(value)
+        ):
             attributes = getattr(value, "__dict__", {}).items()
             parts += (each for each in attributes if each[0] not in torch_compat.MODULE_TABLES)
         for step, part in parts:

@@ -27,6 +27,8 @@ load_lock = threading.RLock()
 # What `pyplex optimize` adds to a file.
 OPTIMIZED_FOLDER = ".pyplex/"
 OPTIMIZED_MANIFEST = OPTIMIZED_FOLDER + "manifest.json"
+# kTritonRecord in runtime/archive/layout.h.
+TRITON_RECORD = ".pyplex-triton"
 
 
 class Extent(NamedTuple):
@@ -87,6 +89,10 @@ class Archive:
         self._owner = owner
         # Sends a warning to the host, once for all its interpreters.
         self.warn: Callable[[str], object] = id
+        # Where the files lie, for a model that opens them itself.
+        self.folder = ""
+        # Each runs when this interpreter's handle on the archive goes.
+        self.on_close: list[Callable[[], object]] = []
 
     def apply_optimizations(self, model: object, pickle: str = "") -> None:
         """Installs the compiled regions, if the file has any for this model."""
@@ -138,6 +144,8 @@ class ArchiveHandle:
         self._keep = keep
 
     def __del__(self) -> None:
+        while self._archive.on_close and not sys.is_finalizing():
+            self._archive.on_close.pop()()
         archive = weakref.ref(self._archive)
         del self.subject, self._archive
         if archive() is not None and not sys.is_finalizing():
@@ -150,6 +158,7 @@ def decode_archive(
     names: bytes,
     extents: bytes,
     fd: int,
+    folder: bytes,
     warn: Callable[[str], object],
     owner: object,
 ) -> Archive:
@@ -158,7 +167,7 @@ def decode_archive(
     records = names.decode(errors="backslashreplace").split("\0")[:-1]
     table = dict(zip(records, map(Extent, numbers[::2], numbers[1::2]), strict=True))
     archive = Archive(Index(key, name.decode(errors="backslashreplace"), table), fd, owner)
-    archive.warn = warn
+    archive.warn, archive.folder = warn, os.fsdecode(folder)
     return archive
 
 

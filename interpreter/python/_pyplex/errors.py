@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from types import TracebackType
 
@@ -35,6 +36,8 @@ def describe(error: BaseException, trace: TracebackType | None) -> tuple[int, st
     name = kind.__qualname__
     if kind.__module__ not in ("builtins", "__main__"):
         name = f"{kind.__module__}.{name}"
+    if isinstance(error, getattr(sys.modules.get("pyplex"), "InputError", ())):
+        name = "pyplex.InputError"  # for a subclass too, since C++ sees only the name
     try:
         message = str(error)
     except BaseException:

@@ -25,6 +25,18 @@ def storage_of(tensor: Any) -> Any:
     return torch_compat.untyped_storage(tensor.storage())
 
 
+def is_plain(tensor: Any) -> bool:
+    """Whether it is nothing more than a view of a storage that has some bytes."""
+    import torch
+
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout == torch.strided
+        and not (tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
+        and tensor.numel() > 0
+    )
+
+
 def bytes_of(storage: Any) -> memoryview:
     """A view of an untyped CPU storage, valid only while the storage is alive."""
     import ctypes

@@ -46,6 +46,29 @@ _NAMES = {
     # From 2.8.
     "PT2_VERSION": "torch.export.pt2_archive._package:ARCHIVE_VERSION_VALUE",
     "load_exported_programs": "torch.export.pt2_archive._package:_load_exported_programs",
+    "CompiledModel": "torch.export.pt2_archive._package:AOTICompiledModel",
+    # From 2.6.
+    "load_compiled": "torch._inductor.package:load_package",
+    "CompiledLoader": "torch._C._aoti:AOTIModelPackageLoader",
+    # With torch.export.
+    "pytree_types": "torch.utils._pytree:SERIALIZED_TYPE_TO_PYTHON_TYPE",
+    "load_pytree_spec": "torch.utils._pytree:treespec_loads",
+}
+
+# The parts of torch that register a namespace's operators, and that `import torch` leaves out.
+# A version may lack any of them.
+OPERATOR_MODULES = {
+    "_c10d_functional": ["torch.distributed._functional_collectives"],
+    "c10d_functional": ["torch.distributed._functional_collectives"],
+    "export": ["torch.export.custom_ops"],
+    "higher_order": ["torch._higher_order_ops", "torch._dynamo"],
+    "inductor": ["torch._inductor.inductor_prims"],
+    "onnx": ["torch.onnx.ops"],
+    "onnx_symbolic": ["torch.onnx.ops"],
+    "prims": ["torch._prims", "torch._inductor.inductor_prims"],
+    "quantized_decomposed": ["torch.ao.quantization.fx._decomposed"],
+    "semi_structured": ["torch.sparse.semi_structured"],
+    "torch_attn": ["torch.nn.attention.varlen"],
 }
 
 # All: c10::GradMode's functions in libc10.so.
@@ -127,6 +150,16 @@ def is_plain_tensor(tensor: Any) -> bool:
 def is_operator(value: object) -> bool:
     """All: whether it is one of torch.ops."""
     return type(value).__module__ == "torch._ops" and callable(value)
+
+
+def view_base(tensor: Any) -> Any:
+    """All. The tensor that a view was made from, or None."""
+    return tensor._base
+
+
+def argument_names(operator: object) -> list[str]:
+    """All. Empty unless it is one overload of one of torch.ops."""
+    return [each.name for each in getattr(getattr(operator, "_schema", None), "arguments", ())]
 
 
 def forward_ad_level() -> tuple[dict[str, Any], str]:

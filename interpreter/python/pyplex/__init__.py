@@ -5,11 +5,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
-__all__ = ["cancellation_check", "is_cancelled"]
+__all__ = ["InputError", "cancellation_check", "is_cancelled"]
 
 _IS_EMBEDDED = "_pyplex_native" in sys.builtin_module_names
 if _IS_EMBEDDED:
     import _pyplex_native
+
+
+class InputError(ValueError):
+    """The caller's input is at fault. The server sends the message, with status 400."""
 
 
 def is_cancelled() -> bool:

@@ -34,6 +34,9 @@ struct BatcherOptions {
   /// Runs when results cannot be split: once if that delays batching, and once, with `isFinal`, if
   /// it ends it. Without it, a warning goes to the manager's logger.
   std::function<void(bool isFinal)> onUnbatchable{};
+  /// Runs a call that has more than maxRows rows as several, and joins their results. If those
+  /// cannot be joined, the call runs once more, whole. It needs a maxRows of 2 or more.
+  bool splitLargeCalls = false;
 };
 
 /// Joins calls of one model along their rows, and gives each caller its own rows of the result.

@@ -69,8 +69,10 @@ struct PackageContents {
 };
 
 /// Reads and checks whatever loadPackage accepts. It needs no interpreter, and runs none of the
-/// file's code. Throws PackageError.
+/// file's code. Throws PackageError, also for "hf:NAME", which takes an interpreter to download.
 PackageContents inspectPackage(const std::string& path);
+/// The same, for what loadPackage has read already.
+PackageContents inspectLoaded(const Package& package);
 
 }  // namespace pyplex
 #pragma GCC visibility pop

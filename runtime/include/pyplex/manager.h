@@ -73,7 +73,9 @@ class InterpreterManager {
   std::size_t size() const;
 
   /// Reads and checks a torch.package, a TorchScript file or a .pt2 export: as saved, compressed,
-  /// or unpacked into a folder. Throws PackageError. Loading from it runs its code.
+  /// or unpacked into a folder. Or a model.py, a Hugging Face model's folder, "hf:NAME[@REVISION]",
+  /// which it downloads, or a Triton model's folder. Throws PackageError. Loading from it runs its
+  /// code.
   Package loadPackage(const std::string& path) const;
   /// Copies the bytes. `name` stands for the file in messages.
   Package loadPackageFromBytes(std::string_view bytes, const std::string& name = "<bytes>") const;

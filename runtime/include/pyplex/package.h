@@ -17,11 +17,14 @@ namespace pyplex {
 namespace detail {
 struct PackageState;
 }
+struct PackageContents;
 
 enum class PackageKind {
   TorchPackage,     ///< from torch.package.PackageExporter
   TorchScript,      ///< from torch.jit.save
   ExportedProgram,  ///< from torch.export.save (.pt2)
+  Script,           ///< a model.py
+  Pretrained,       ///< a Hugging Face model
 };
 
 /// Where a model's weights go, and in which type. See docs/reference/gpu.md.
@@ -51,10 +54,15 @@ struct LoadOptions {
   /// such as "defines the operator ops::scale", even if the load then fails. Such a model needs a
   /// manager of its own.
   std::function<void(const std::string& effect)> onSideEffect{};
+  /// Modules to import first, or libraries (.so) to load, for the operators that they register.
+  std::vector<std::string> imports{};
+  /// Lets a Hugging Face model run the Python code that comes with it.
+  bool trustRemoteCode = false;
 };
 
 /// Any thread may use it. It holds a checked copy of the file, so the file may change or go.
-/// What is loaded from it keeps that copy alive.
+/// What is loaded from it keeps that copy alive. Of a model.py or a Hugging Face model it holds
+/// only the Python code: each replica reads the other files as it loads.
 class Package {
  public:
   /// The path, or the name given with the bytes.
@@ -74,7 +82,7 @@ class Package {
                            ReplicaSetUp setUp = {}) const;
 
   /// Loads the file's one model: model/model.pkl, else the only pickle, or the module in a
-  /// TorchScript or .pt2 file.
+  /// TorchScript or .pt2 file, or what the load() of a model.py returns.
   ReplicatedObj loadModel(ReplicaSetUp setUp = {}) const;
 
   /// Either of the two above, with more choices.
@@ -88,6 +96,7 @@ class Package {
 
  private:
   friend class InterpreterManager;
+  friend PackageContents inspectLoaded(const Package& package);
   explicit Package(std::shared_ptr<detail::PackageState> state) noexcept;
   std::shared_ptr<detail::PackageState> state_;
 };

@@ -92,6 +92,22 @@ struct Signature {
   std::vector<Parameter> parameters{};
   /// Whether a dropout or batch normalisation layer is in training mode, so that results vary.
   bool training = false;
+
+  /// One of the arrays that namedOutputs makes of a result.
+  struct Output {
+    std::string name;
+    /// Empty for text or bytes.
+    std::optional<DType> dtype{};
+    /// A size of -1 varies.
+    Shape shape{};
+  };
+  /// From the return annotation, or from a Hugging Face model. Empty unless all are known.
+  std::vector<Output> outputs{};
+  /// Real text or a real image for each parameter that has no default, to warm up with. Empty
+  /// unless the annotations say what each takes.
+  Kwargs example{};
+  /// A number of rows to batch, if the model is known to treat each row by itself. Otherwise 0.
+  std::size_t batchRows = 0;
 };
 
 /// The items of a Python generator or other iterable. One thread at a time may use it. Between

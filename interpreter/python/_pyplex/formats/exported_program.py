@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+import json
+import re
 import struct
 import zipfile
 import zlib
@@ -12,9 +14,10 @@ from typing import Any
 
 import torch
 
-from .. import storages, torch_compat
+from .. import registrations, saved_devices, storages, torch_compat
 from ..archives import Archive, Extent, make_zip
 from ..errors import PackageError
+from . import compiled_program
 
 # Since torch 2.9 each storage is a record. Before that they were inside files from torch.save.
 _RAW_STORAGES = ("data/weights/weight_", "data/constants/tensor_")
@@ -29,9 +32,10 @@ _SAVED_FOLDERS = (
 class _Reader:
     """What torch asks of a PT2ArchiveReader, and of the zip reader inside that."""
 
-    def __init__(self, archive: Archive, view: memoryview) -> None:
+    def __init__(self, archive: Archive, view: memoryview, to_cpu: bool) -> None:
         self._archive = archive
         self._view = view
+        self._to_cpu = to_cpu
 
     @property
     def archive_file(self) -> _Reader:
@@ -41,11 +45,19 @@ class _Reader:
         return list(self._archive.extents)
 
     def read_string(self, name: str) -> str:
-        return self._archive.read(name).decode()
+        return self.read(name).decode()
+
+    def read(self, name: str) -> bytes:
+        data = self._archive.read(name)
+        if not self._to_cpu or name.startswith("extra/"):
+            return data
+        if name.endswith(".json"):
+            return saved_devices.export_for_cpu(data)
+        return saved_devices.saved_for_cpu(data) if name.endswith(".pt") and data else data
 
     def read_bytes(self, name: str) -> bytes | memoryview:
         if not name.startswith(_RAW_STORAGES):
-            return self._archive.read(name)
+            return self.read(name)
         # Some versions lay a tensor over what this returns. The others use the methods below.
         return self._archive.extent(name).of(self._view)
 
@@ -62,9 +74,25 @@ def load(archive: Archive) -> Any:
         raise PackageError(
             f"{archive.name} is a .pt2 export, which torch {torch.__version__} lacks"
         )
+    if archive.folder:
+        return compiled_program.load(archive)
+    graphs = b"\n".join(archive.read_all(filter(_is_graph, archive.extents)).values())
+    specs = re.findall(rb'"(?:in|out)_spec":\s*("(?:[^"\\]|\\.)+")', graphs)
+    missing = registrations.import_operators(registrations.operators_in_python(graphs))
+    missing += registrations.import_containers(map(json.loads, specs))
+    to_cpu = saved_devices.any_absent(archive, saved_devices.devices_in_export(graphs))
+    with registrations.blaming(archive.name, missing):
+        return _load_program(archive, to_cpu).module()
+
+
+def _is_graph(record: str) -> bool:
+    return record.startswith("models/") or record == "serialized_exported_program.json"
+
+
+def _load_program(archive: Archive, to_cpu: bool) -> Any:
     view = archive.map()
+    reader = _Reader(archive, view, to_cpu)
     if _takes_our_reader(archive):
-        reader = _Reader(archive, view)
         programs = torch_compat.load_exported_programs(reader, list(archive.extents), None)
         if "model" not in programs and len(programs) > 1:
             names = ", ".join(programs)
@@ -73,12 +101,14 @@ def load(archive: Archive) -> Any:
         copied = []
     else:
         root = "archive/" if "archive_format" in archive.extents else ""
-        program = torch.export.load(make_zip(archive.read_all(archive.extents), root))
+        program = torch.export.load(
+            make_zip({name: reader.read(name) for name in archive.extents}, root)
+        )
         copied = [
             extent for name, extent in archive.extents.items() if name.startswith(_RAW_STORAGES)
         ]
     _replace_copies(program, view, [*copied, *_nested_storages(archive, view)])
-    return program.module()
+    return program
 
 
 def _takes_our_reader(archive: Archive) -> bool:

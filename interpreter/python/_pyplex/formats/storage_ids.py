@@ -41,6 +41,11 @@ def check_sizes(archive: Archive, pickle: str, folder: str, suffix: str = "") ->
     return records
 
 
+def devices(pickle: bytes) -> set[str]:
+    """Where that pickle's storages were when it was saved."""
+    return {str(device) for _, _, (_, device, _), _ in _ids(_pushes(pickle))}
+
+
 def prefix_keys(pickle: bytes, prefix: str) -> bytes:
     """Renames the storages in a pickle from TorchScript.
 

@@ -10,14 +10,16 @@ from __future__ import annotations
 import builtins
 import functools
 import linecache
+import re
 import sys
 import weakref
+from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
 from torch.package import PackageImporter
 
-from .. import storages, torch_compat
+from .. import registrations, saved_devices, storages, torch_compat
 from ..archives import (
     Archive,
     ArchiveHandle,
@@ -36,6 +38,31 @@ def is_storage_record(record: str) -> bool:
     return record.startswith(".data/") and record.endswith(".storage")
 
 
+def _import_operators(archive: Archive, pickle: bytes) -> list[str]:
+    """Returns those that the pickle's graphs or TorchScript need, and that are still missing."""
+    code = archive.read_all(record for record in archive.extents if record.endswith(".py"))
+    scripts = b"\n".join(code.pop(name) for name in list(code) if name.startswith(".data/"))
+    python = b"\n".join(code.values())
+    packaged = {record.partition("/")[0].removesuffix(".py") for record in code}
+
+    def from_outside(operators: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Leaves out what the package may register itself, since that cannot be done twice."""
+        return [
+            (namespace, name)
+            for namespace, name in set(operators)
+            if namespace not in packaged
+            and not re.search(rf"""["']{namespace}(::|["'],\s*["'][A-Z])""".encode(), python)
+        ]
+
+    # Python's source may name an operator that it never calls, so it is not blamed for a failure.
+    registrations.import_operators(from_outside(registrations.operators_in_python(python)))
+    saved = [
+        *registrations.operators_in_python(pickle),
+        *registrations.operators_in_script(scripts),
+    ]
+    return registrations.import_operators(from_outside(saved))
+
+
 class _Reader(torch_compat.ZipReader):
     """Python reads records through these methods.
 
@@ -47,7 +74,8 @@ class _Reader(torch_compat.ZipReader):
         for record in script:
             if record.endswith(("/data.pkl", "/constants.pkl")):
                 storage_ids.check_sizes(archive, record, ".data/")
-        super().__init__(make_zip(archive.read_all([*torchscript.HEADER_RECORDS, *script])))
+        records, self.script_device = torchscript.read_for_this_machine(archive, script)
+        super().__init__(make_zip(archive.read_all(torchscript.HEADER_RECORDS) | records))
         self.name = archive.name
         self.has_scripts = bool(script)
         self.archive = weakref.ref(archive)
@@ -119,7 +147,7 @@ class SharingImporter(torch_compat.ImporterHooks, PackageImporter):
 
     def load_pickle(self, package: str, resource: str, map_location: Any = None) -> Any:
         archive, record = self.zip_reader.archive(), self.record_of(package, resource)
-        needed = set()
+        needed, missing = set(), []
         if archive is not None and record in archive.extents:
             # Only this pickle's storages, or loading all of many pickles takes quadratic time.
             # A TorchScript module in it names further ones, in pickles of its own.
@@ -128,7 +156,14 @@ class SharingImporter(torch_compat.ImporterHooks, PackageImporter):
                 if torch_compat.SCRIPT_UNPICKLER in archive.read(record):
                     torchscript.require_loader(archive.name, "import_script")
                 needed = set(filter(is_storage_record, archive.extents))
-        with loading_from(archive):
+            pickle = archive.read(record)
+            missing = _import_operators(archive, pickle)
+            if map_location is None and (
+                self.zip_reader.script_device is not None
+                or saved_devices.any_absent(archive, storage_ids.devices(pickle))
+            ):
+                map_location = "cpu"
+        with loading_from(archive), registrations.blaming(self.filename, missing):
             self._next_storages = needed
             storages.hide_typed_storage_warning()
             result = super().load_pickle(package, resource, map_location)

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import io
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .. import storages, torch_compat
-from ..archives import Archive, Extent, make_zip
+from .. import registrations, saved_devices, storages, torch_compat
+from ..archives import TRITON_RECORD, Archive, Extent, make_zip
 from ..errors import PackageError
 from . import storage_ids
 
@@ -35,40 +35,72 @@ def require_loader(file: str, loader: str) -> None:
         )
 
 
-def build_module(records: Mapping[str, bytes], tensors: Mapping[str, Any]) -> Any:
+def build_module(
+    records: Mapping[str, bytes], tensors: Mapping[str, Any], device: Any = None
+) -> Any:
     """`records` hold one module as a package would. `tensors` hold its storages, by key."""
     reader = torch_compat.ZipReader(make_zip(records))
     context = torch_compat.StorageContext()
     for key, tensor in tensors.items():
         context.add_storage(key, tensor)
     unit = torch_compat.CompilationUnit()
-    module = torch_compat.import_script(unit, reader, context, None, str(_MODULE_ID))
+    module = torch_compat.import_script(unit, reader, context, device, str(_MODULE_ID))
     return torch_compat.wrap_script(module)
+
+
+def read_for_this_machine(archive: Archive, names: Iterable[str]) -> tuple[dict[str, bytes], Any]:
+    """Reads records of TorchScript. If they name a device that is absent, it gives the CPU too."""
+    import torch
+
+    records = archive.read_all(names)
+    sources = [name for name in records if name.endswith(".py")]
+    code = b"\n".join(records[name] for name in sources)
+    devices = saved_devices.devices_in_script(code)
+    for name, data in records.items():
+        if name.rpartition("/")[2] in ("data.pkl", "constants.pkl"):
+            devices += storage_ids.devices(data)
+    if not saved_devices.any_absent(archive, devices):
+        return records, None
+    records |= {name: saved_devices.script_for_cpu(records[name]) for name in sources}
+    return records, torch.device("cpu")
 
 
 def load(archive: Archive) -> Any:
     """Loads what torch.jit.save wrote."""
+    code = archive.read_all(record for record in archive.extents if record.endswith(".py"))
+    operators = registrations.operators_in_script(b"\n".join(code.values()))
+    with registrations.blaming(archive.name, registrations.import_operators(operators)):
+        module = _load_module(archive)
+    if TRITON_RECORD not in archive.extents:
+        return module
+    from ..triton.libtorch_backend import LibtorchModel
+
+    return LibtorchModel(archive, module)
+
+
+def _load_module(archive: Archive) -> Any:
     if not hasattr(torch_compat, "import_script"):
         # Each replica then has its own copy of the weights.
         require_loader(archive.name, "load_script")
-        return torch_compat.load_script(make_zip(archive.read_all(archive.extents)))
+        records, device = read_for_this_machine(archive, archive.extents)
+        return torch_compat.load_script(make_zip(records), device)
     require_loader(archive.name, "import_script")
     storage_ids.check_sizes(archive, "data.pkl", "data/")
     storage_ids.check_sizes(archive, "constants.pkl", "constants/")
-    records = archive.read_all(HEADER_RECORDS)
-    records[f"{FOLDER}{_MODULE_ID}/data.pkl"] = archive.read("data.pkl")
+    code = [record for record in archive.extents if record.startswith("code/")]
+    saved, device = read_for_this_machine(archive, [*code, "data.pkl", "constants.pkl"])
+    records = archive.read_all(HEADER_RECORDS) | {FOLDER + name: saved[name] for name in code}
+    records[f"{FOLDER}{_MODULE_ID}/data.pkl"] = saved["data.pkl"]
     # Both pickles number their storages from 0, while in a package they share one set of keys.
-    constants = storage_ids.prefix_keys(archive.read("constants.pkl"), "constants/")
+    constants = storage_ids.prefix_keys(saved["constants.pkl"], "constants/")
     records[f"{FOLDER}{_MODULE_ID}/constants.pkl"] = constants
 
     view = archive.map()
     tensors = {}
     for record, extent in archive.extents.items():
-        if record.startswith("code/"):
-            records[FOLDER + record] = archive.read(record)
-        elif record.startswith(("data/", "constants/")):
+        if record.startswith(("data/", "constants/")):
             tensors[record.removeprefix("data/")] = storages.tensor_over(view, extent)
-    return build_module(records, tensors)
+    return build_module(records, tensors, device)
 
 
 def take_apart(module: Any) -> tuple[dict[str, bytes], dict[str, Any]]:

@@ -10,7 +10,8 @@ from types import CodeType
 from typing import Any
 
 # torch.package puts this before the name of each module, with a number that differs on each load.
-_MANGLED_PREFIX = re.compile(r"<torch_package_\d+>\.")
+# So does script_modules, for a model.py.
+_MANGLED_PREFIX = re.compile(r"(<torch_package_\d+>|_pyplex_model_\d+)\.")
 _LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy", "_pyplex"}
 
 
