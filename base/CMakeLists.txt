@@ -7,6 +7,7 @@ add_library(
   kernel_files.cpp
   model_paths.cpp
   parallel_for.cpp
+  real_path.cpp
   resource_limits.cpp
   task_queue.cpp
   text.cpp

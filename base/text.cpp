@@ -26,6 +26,16 @@ bool isUtf8(std::string_view text) noexcept {
   return text.empty();
 }
 
+std::string asUtf8(std::string_view bytes) {
+  std::string text;
+  while (!bytes.empty()) {
+    const std::size_t length = utf8Length(bytes);
+    text.append(length == 0 ? "\uFFFD" : bytes.substr(0, length));
+    bytes.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return text;
+}
+
 std::string inQuotes(std::string_view text) {
   constexpr std::size_t kMaxLength = 200;
   std::string shown(text.substr(0, kMaxLength));

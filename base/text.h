@@ -13,6 +13,9 @@ std::size_t utf8Length(std::string_view text) noexcept;
 /// By the rule of RFC 3629, which Python's decoder enforces too.
 bool isUtf8(std::string_view text) noexcept;
 
+/// With U+FFFD in place of each byte that is no part of a character.
+std::string asUtf8(std::string_view bytes);
+
 /// For a message: in single quotes, shortened if it is long, and with '?' for a control character.
 std::string inQuotes(std::string_view text);
 /// For a message: "'a', 'b'", or "none".

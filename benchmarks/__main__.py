@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import (
     call,
+    grpc_load,
     http_load,
     machine,
     memory,
@@ -16,6 +17,7 @@ from benchmarks import (
     pool,
     report,
     starting,
+    streaming,
     throughput,
     tls,
 )
@@ -48,6 +50,8 @@ MEASURES = {
     "interpreter": memory.measure_interpreter,
     "http": http_load.measure,
     "overload": overload.measure,
+    "grpc": grpc_load.measure,
+    "streaming": streaming.measure,
 }
 
 

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -35,22 +35,25 @@ def request_body(workload: Workload) -> str:
 
 @dataclass(eq=False)
 class Server:
-    """A context manager that starts and stops a server. PORT in its command is a free port."""
+    """A context manager that runs a server. PORT and GRPC in its command are free ports."""
 
     workload: Workload
     command: Sequence[object]
     variables: dict[str, str] = field(default_factory=dict)
     note: str = ""
+    ready_path: str = ""  # to wait for, in place of an answer to the workload
 
     def __enter__(self) -> "Server":
         """Raises Unavailable if it never answers."""
-        with socket.create_server((HOST, 0)) as free:
-            self.port = free.getsockname()[1]
+        with socket.create_server((HOST, 0)) as free, socket.create_server((HOST, 0)) as other:
+            self.port, self.grpc_port = free.getsockname()[1], other.getsockname()[1]
         package = {"BENCHMARK_PACKAGE": str(self.workload.package)}
         self._log = tempfile.TemporaryFile("w+", errors="replace")
         self._process = subprocess.Popen(
             [
-                word.replace("PORT", str(self.port)) if isinstance(word, str) else str(word)
+                word.replace("PORT", str(self.port)).replace("GRPC", str(self.grpc_port))
+                if isinstance(word, str)
+                else str(word)
                 for word in self.command
             ],
             stdin=subprocess.DEVNULL,
@@ -94,11 +97,18 @@ class Server:
             response = client.getresponse()
             return response.status, response.read()
 
+    def _is_ready(self) -> bool:
+        if not self.ready_path:
+            return self._post()[0] == 200
+        with contextlib.closing(http.client.HTTPConnection(HOST, self.port, timeout=60)) as client:
+            client.request("GET", self.ready_path)
+            return client.getresponse().status == 200
+
     def _wait_until_it_answers(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while self._process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(OSError, http.client.HTTPException):
-                if self._post()[0] == 200:
+                if self._is_ready():
                     return
             time.sleep(0.1)
         self._log.seek(0)
@@ -112,6 +122,13 @@ def pyplex(settings: Settings, workload: Workload) -> Server:
     command = [settings.build / "bin/pyplex", "serve", "-n", CORES, "--compute-threads=1"]
     model = Path(f"model={workload.package}")
     return Server(workload, [*command, f"--host={HOST}", "--port=PORT", "--model", model])
+
+
+def pyplex_configured(settings: Settings, workload: Workload, **config: object) -> Server:
+    package = Path(tempfile.mkdtemp(dir=settings.folder), "model.pt")
+    package.symlink_to(workload.package)
+    package.with_name("model.pt.json").write_text(json.dumps(config))
+    return pyplex(settings, replace(workload, package=package))
 
 
 def pyplex_optimized(settings: Settings, workload: Workload) -> Server:
@@ -137,7 +154,7 @@ def litserve(settings: Settings, workload: Workload) -> Server:
     return Server(workload, [python, "-m", "benchmarks.servers.litserve_app", "PORT", CORES])
 
 
-def triton(settings: Settings, workload: Workload) -> Server:
+def triton(settings: Settings, workload: Workload, grpc: bool = False) -> Server:
     python = settings.setup("triton")
     prefix = python.parents[1]
     server = next(prefix.glob("lib/python3.*/site-packages/pytriton/tritonserver"))
@@ -155,7 +172,8 @@ def triton(settings: Settings, workload: Workload) -> Server:
         *(server / "bin/tritonserver", "--disable-auto-complete-config"),
         *("--model-repository", model.parent, "--backend-directory", server / "backends"),
         *(f"--http-address={HOST}", "--http-port=PORT", "--http-thread-count", CORES),
-        *("--allow-grpc=false", "--allow-metrics=false"),
+        *([f"--grpc-address={HOST}", "--grpc-port=GRPC"] if grpc else ["--allow-grpc=false"]),
+        "--allow-metrics=false",
     ]
     variables = {"PYTHONHOME": str(prefix), "LD_LIBRARY_PATH": str(prefix / "lib")}
     return Server(workload, command, variables, f"another build: {describe_python(python)}")

@@ -6,7 +6,7 @@
 FROM debian:12-slim AS base
 RUN apt-get update \
  && apt-get install -y --no-install-recommends python3 libpython3.11 libelf1 libdw1 libzip4 \
-      libzstd1 zlib1g libfmt9 libsimdjson14 libprometheus-cpp-core1.0 \
+      libzstd1 zlib1g libfmt9 libsimdjson14 libprometheus-cpp-core1.0 libssl3 libgrpc++1.51 \
  && rm -rf /var/lib/apt/lists/*
 
 FROM base AS build
@@ -26,6 +26,6 @@ COPY --from=build /opt/pyplex /opt/pyplex
 ENV PATH=/opt/pyplex/bin:$PATH
 RUN useradd --uid 10001 --create-home pyplex
 USER 10001
-EXPOSE 8080
+EXPOSE 8080 9000
 ENTRYPOINT ["pyplex", "serve", "--host", "0.0.0.0", "--port", "8080"]
 CMD ["--model-repository", "/mnt/models"]

@@ -12,12 +12,14 @@ spec:
       autoSelect: true
   protocolVersions:
     - v2
+    - grpc-v2
   containers:
     - name: kserve-container
       # Build deploy/Dockerfile, push it to your registry, and name it here.
       image: pyplex:0.1.0
       args:
         - --model={{.Name}}=/mnt/models
+        - --grpc-port=9000
         # One for each core below.
         - --interpreters=2
         # With no CPU limit, the default would share out all of the node's cores.
@@ -25,9 +27,8 @@ spec:
         # Together these stay within Kubernetes' default grace period of 30 s.
         - --drain-delay=5
         - --drain-timeout=20
-      ports:
-        - containerPort: 8080
-          protocol: TCP
+      # It names no port, since Knative allows only one. KServe takes 8080, unless an
+      # InferenceService names 9000 for gRPC.
       readinessProbe:
         httpGet:
           path: /v2/health/ready

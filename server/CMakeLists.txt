@@ -1,8 +1,8 @@
 # The inference server behind `pyplex serve`. Of the runtime, it uses the public API alone.
 #
 # Its folders are layers, and each includes only those before it: json, telemetry, inference, pools,
-# repository, http, kserve. errors.h, options.h and seconds.h are below them all, and server.cpp is
-# above.
+# repository, http, service, openai, kserve, grpc. errors.h, options.h and seconds.h are below them
+# all, and server.cpp is above.
 include("${PROJECT_SOURCE_DIR}/third_party/Server.cmake")
 
 # All that parses what a user sends, which the fuzzers compile too. It opens no socket and starts no
@@ -15,16 +15,23 @@ add_library(
   http/compression.cpp
   http/message.cpp
   http/parser.cpp
+  http/status.cpp
+  inference/arguments.cpp
+  inference/binding.cpp
+  inference/classification.cpp
   inference/inputs.cpp
   inference/named_tensor.cpp
+  inference/request.cpp
   inference/tensor_data.cpp
+  inference/values.cpp
+  json/base64.cpp
   json/faults.cpp
   json/reader.cpp
   json/writer.cpp
   kserve/request.cpp
   kserve/response.cpp
   kserve/route.cpp
-  kserve/status.cpp
+  openai/messages.cpp
   repository/config.cpp
   repository/placement.cpp
   telemetry/request_ids.cpp)
@@ -33,18 +40,19 @@ target_link_libraries(
   pyplex_protocol
   PUBLIC pyplex::pyplex pyplex_base
   PRIVATE pyplex_deps::boost pyplex_deps::fmt pyplex_deps::json pyplex_deps::simdjson
-          pyplex_deps::zlib pyplex_deps::zstd)
+          pyplex_deps::zlib pyplex_deps::zstd OpenSSL::Crypto)
 
 add_library(
   pyplex_server STATIC
   http/forked_children.cpp
   http/listener.cpp
-  inference/binding.cpp
+  http/tls.cpp
   inference/outputs.cpp
   inference/own_signature.cpp
   kserve/api.cpp
   kserve/documents.cpp
   kserve/infer.cpp
+  openai/endpoints.cpp
   pools/interpreter_pool.cpp
   pools/interpreter_pools.cpp
   repository/files.cpp
@@ -53,8 +61,12 @@ add_library(
   repository/model.cpp
   repository/model_manager.cpp
   repository/rollout.cpp
+  repository/token_counter.cpp
   repository/triton.cpp
   server.cpp
+  service/descriptions.cpp
+  service/inference.cpp
+  service/service.cpp
   signals.cpp
   start_up.cpp
   telemetry/line_writer.cpp
@@ -62,8 +74,20 @@ add_library(
   telemetry/metrics.cpp)
 pyplex_target(pyplex_server)
 target_link_libraries(pyplex_server PUBLIC pyplex_protocol
-                                    PRIVATE pyplex_deps::boost pyplex_deps::prometheus)
+                                    PRIVATE pyplex_deps::boost pyplex_deps::prometheus OpenSSL::SSL)
+
+if(PYPLEX_BUILD_GRPC)
+  target_sources(pyplex_protocol PRIVATE grpc/messages.cpp grpc/rpc.cpp)
+  target_link_libraries(pyplex_protocol PRIVATE pyplex_deps::protozero)
+  target_sources(pyplex_server PRIVATE grpc/api.cpp grpc/documents.cpp grpc/infer.cpp
+                                       grpc/listener.cpp)
+  target_link_libraries(pyplex_server PRIVATE pyplex_deps::protozero PkgConfig::PYPLEX_GRPC)
+else()
+  target_sources(pyplex_server PRIVATE grpc/left_out.cpp)
+endif()
 
 # These are off an ordinary request's path, so a quicker build counts for more.
-set_source_files_properties(json/faults.cpp kserve/documents.cpp repository/config.cpp
-                            repository/files.cpp server.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(json/faults.cpp repository/config.cpp repository/files.cpp server.cpp
+                            PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(grpc/documents.cpp kserve/documents.cpp service/descriptions.cpp
+                            PROPERTIES COMPILE_OPTIONS -O0)

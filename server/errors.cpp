@@ -23,7 +23,7 @@ Failure describeFailure(const std::exception& error) {
     const std::size_t maxBytes = (python->type() + ": ").size() + kMaxPythonMessageBytes;
     return {ErrorKind::Internal, python->summary().substr(0, maxBytes), python->traceback()};
   }
-  if (as<Overloaded>(error)) return {ErrorKind::Unavailable, error.what()};
+  if (as<Overloaded>(error) || as<QueueFull>(error)) return {ErrorKind::Unavailable, error.what()};
   if (as<InterpreterCrashed>(error)) return {ErrorKind::Internal, error.what(), {}, true};
   if (as<Cancelled>(error)) return {ErrorKind::Cancelled, error.what()};
   if (as<DeadlineExceeded>(error)) return {ErrorKind::DeadlineExceeded, error.what()};

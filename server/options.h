@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,14 @@ namespace pyplex::server {
 
 /// What happens when native code crashes in an interpreter.
 enum class OnCrash : std::uint8_t { Exit, Drain, Replace };
+
+/// The paths of PEM files. With no certificate there is no TLS.
+struct TlsOptions {
+  std::string certificate;
+  std::string key;
+  /// If it is given, each client needs a certificate that one of these has signed.
+  std::string clientAuthorities;
+};
 
 /// Times are in seconds.
 struct ServerOptions {
@@ -25,6 +34,10 @@ struct ServerOptions {
   /// How long changed files must stay as they are before they are loaded.
   double settleTime = 2;
   bool allowLoad = false;
+  /// Whether to refuse a name that is not the model's, and not to bind by order.
+  bool strictNames = false;
+  /// Whether the models' files may appear only after the server has started.
+  bool awaitsFiles = false;
   /// For every model, besides what its configuration says.
   std::vector<std::string> imports;
   bool trustRemoteCode = false;
@@ -43,6 +56,9 @@ struct ServerOptions {
 
   std::string host = "127.0.0.1";
   std::uint16_t port = 8000;
+  /// Empty means no gRPC.
+  std::optional<std::uint16_t> grpcPort;
+  TlsOptions tls;
   std::size_t networkThreads = 1;
   /// The bearer token that clients must send. Empty means that they need none.
   std::string token;

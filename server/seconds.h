@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
 #include <cstdio>
 #include <string>
 
@@ -22,6 +23,15 @@ inline double toSeconds(Clock::duration time) {
 }
 
 inline double secondsSince(Clock::time_point start) { return toSeconds(Clock::now() - start); }
+
+inline std::uint64_t toMicroseconds(double seconds) {
+  return std::chrono::round<std::chrono::microseconds>(fromSeconds(seconds)).count();
+}
+
+inline std::uint64_t millisecondsSince1970() {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::milliseconds>(now).count();
+}
 
 /// For a message: "0.5 s".
 inline std::string secondsText(double seconds) {

@@ -2,11 +2,15 @@
 
 #include <pyplex/errors.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/model_paths.h"
+#include "server/grpc/listener.h"
 #include "server/http/listener.h"
+#include "server/http/tls.h"
 #include "server/kserve/api.h"
 #include "server/seconds.h"
 #include "server/signals.h"
@@ -20,7 +24,7 @@ using Event = Signals::Event;
 
 constexpr std::chrono::milliseconds kTick{100};
 constexpr std::chrono::milliseconds kDrainTick{10};
-/// How long the exit waits for a load, which may never end.
+/// How long the exit waits for a load or a gRPC call, which may never end.
 constexpr std::chrono::seconds kBriefWait{1};
 constexpr rlim_t kMaxConnections = 16384;
 
@@ -34,10 +38,13 @@ std::size_t connectionLimit() {
   return std::min(kMaxConnections, limit.rlim_cur / 4 * 3);
 }
 
-/// How far a client may fall behind in a drain. A stalled one is then gone well before the timeout.
-Clock::duration drainLag(const ServerOptions& options) {
-  constexpr double kMaxSeconds = 10;
-  return fromSeconds(std::min(kMaxSeconds, options.drainTimeout / 4));
+/// Whether each path that the options name leads to something.
+bool haveFilesArrived(const ServerOptions& options) {
+  const auto isThere = [](const std::string& path) {
+    return path.empty() || path.starts_with(base::kHubPrefix) || access(path.c_str(), F_OK) == 0;
+  };
+  return isThere(options.repository) &&
+         std::ranges::all_of(options.models, [&](auto& named) { return isThere(named.second); });
 }
 
 [[noreturn]] void exitNow(int status) {
@@ -50,7 +57,10 @@ class Server {
  public:
   /// It listens before any model loads, so that probes are answered meanwhile.
   explicit Server(const ServerOptions& options) : options_(options) {
-    log(LogLevel::Info, "listening", {{"url", listener_.url()}, {"version", version()}});
+    if (options.grpcPort) rpcs_ = listenForRpcs(service_, listener_.host(), tls_.get());
+    const std::string grpc = rpcs_ ? rpcs_->address() : "";
+    log(LogLevel::Info, "listening",
+        {{"url", listener_.url()}, {"grpc", grpc}, {"version", version()}});
   }
 
   /// Ends the process if a thread is still running, since that thread could use the members.
@@ -59,6 +69,7 @@ class Server {
   }
 
   int run() {
+    if (options_.awaitsFiles && !awaitFiles()) return drain();
     modelsStarting_ = models_.countAtStart();
     if (modelsStarting_ == 0) logStarted();
     models_.loadAtStart([this](const std::string& name, const std::exception_ptr& error) {
@@ -66,11 +77,11 @@ class Server {
     });
     while (!failedToStart_) {
       const Event event = signals_.wait(kTick);
-      if (event == Event::Stop || pools_.hasLostInterpreter()) {
-        drain();
-        return exitStatus_ = pools_.hasLostInterpreter() ? EXIT_FAILURE : EXIT_SUCCESS;
+      if (event == Event::Stop || pools_.hasLostInterpreter()) return drain();
+      if (event == Event::Reload) {
+        reloadTls();
+        models_.refresh();
       }
-      if (event == Event::Reload) models_.refresh();
       loggingExceptions([this] {
         models_.tick();
         pools_.tick();
@@ -80,6 +91,28 @@ class Server {
   }
 
  private:
+  /// Returns false on a signal to stop. After the load timeout, the loads report what is missing.
+  bool awaitFiles() {
+    const Clock::time_point start = Clock::now();
+    if (!haveFilesArrived(options_)) log(LogLevel::Info, "awaiting_files");
+    while (!haveFilesArrived(options_) && secondsSince(start) < options_.loadTimeout) {
+      const Event event = signals_.wait(kTick);
+      if (event == Event::Stop) return false;
+      if (event == Event::Reload) reloadTls();
+    }
+    models_.findAtStart();
+    service_.isAwaitingFiles = false;
+    return true;
+  }
+
+  void reloadTls() try {
+    if (!tls_) return;
+    tls_->reload();
+    log(LogLevel::Info, "tls_reloaded");
+  } catch (const std::exception& error) {
+    log(LogLevel::Error, "tls_reload_failed", {{"error", error.what()}});
+  }
+
   /// A model that --model names must serve some version, unless a client has unloaded it.
   void noteFirstLoad(const std::string& name, const std::exception_ptr& error) try {
     if (error && options_.models.contains(name) && models_.readiness().contains(name) &&
@@ -113,17 +146,23 @@ class Server {
   }
 
   /// Answers the requests that have begun. If that is cut short, the process ends at once.
-  void drain() {
+  /// Returns the exit status.
+  int drain() {
     log(LogLevel::Info, "draining");
-    api_.announceStop();
+    service_.isStopping = true;
     waitFor(options_.drainDelay, [] { return false; });
     listener_.drain();
-    if (!waitFor(options_.drainTimeout, [this] { return listener_.isDrained(); })) {
+    if (rpcs_) rpcs_->drain();
+    const auto isDrained = [this] {
+      return (!rpcs_ || rpcs_->isDrained()) && listener_.isDrained();
+    };
+    if (!waitFor(options_.drainTimeout, isDrained)) {
       log(LogLevel::Error, "drain_cut_short",
           {{"connections", static_cast<std::int64_t>(listener_.connections())}});
       exitNow(EXIT_FAILURE);
     }
     log(LogLevel::Info, "stopped");
+    return exitStatus_ = pools_.hasLostInterpreter() ? EXIT_FAILURE : EXIT_SUCCESS;
   }
 
   /// Asks every thread to end, and returns whether they all did in time. Finalising the
@@ -131,12 +170,14 @@ class Server {
   /// late replies.
   bool shutDown() {
     listener_.stop();
+    // The calls that this cancels end only with the work below, so they are waited for last.
+    if (rpcs_) rpcs_->stop(Clock::now());
     workers_.queue()->clear();
     if (!models_.stopLoading(base::fromNow(kBriefWait))) return false;
     bool hasEnded = workers_.finish(base::fromNow(options_.pool.shutdownTimeout));
     hasEnded &= models_.stopDisposing(base::fromNow(options_.pool.shutdownTimeout));
     hasEnded &= pools_.shutDown();
-    return hasEnded;
+    return hasEnded && (!rpcs_ || rpcs_->stop(base::fromNow(kBriefWait)));
   }
 
   const ServerOptions& options_;
@@ -154,11 +195,15 @@ class Server {
   InterpreterPools pools_{options_};
   ModelManager models_{options_, pools_, metrics_};
   base::TaskThreads workers_{std::max<std::size_t>(2, options_.pool.interpreters)};
-  Api api_{{options_, metrics_, bodies_, responses_, pools_, models_, *workers_.queue()}};
+  Service service_{options_, metrics_, bodies_, responses_, pools_, models_, *workers_.queue()};
+  Api api_{service_};
+  const std::unique_ptr<TlsCredentials> tls_ =
+      options_.tls.certificate.empty() ? nullptr : std::make_unique<TlsCredentials>(options_.tls);
   Listener listener_{{options_.host, options_.port, options_.networkThreads, connectionLimit(),
                       options_.maxBodyBytes, bodies_, fromSeconds(options_.idleTimeout), responses_,
-                      options_.minRate, drainLag(options_)},
+                      options_.minRate, drainLag(options_), tls_.get()},
                      api_};
+  std::unique_ptr<RpcListener> rpcs_;
 };
 
 }  // namespace

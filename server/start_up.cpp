@@ -55,6 +55,9 @@ void openStandardStreams() {
 
 void makePathsAbsolute(ServerOptions& options) {
   makeAbsolute(options.repository);
+  TlsOptions& tls = options.tls;
+  for (std::string* path : {&tls.certificate, &tls.key, &tls.clientAuthorities})
+    makeAbsolute(*path);
   for (auto& [name, path] : options.models) makeAbsolute(path);
   makePythonAbsolute(options.pool.python);
   makePythonPathAbsolute();

@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+
 import torch
 import transformers
 
@@ -24,3 +26,13 @@ class GreedyGeneration(torch.nn.Module):
             pad_token_id=self.tokenizer.pad_token_id,
         )
         return self.tokenizer.batch_decode(generated[:, -self.length :])
+
+    def stream(self, prompt: str) -> Iterator[str]:
+        """Yields the same text, a token at a time."""
+        tokens, past = self.tokenizer(prompt, return_tensors="pt")["input_ids"], None
+        for _ in range(self.length):
+            step = self.language_model(input_ids=tokens, past_key_values=past, use_cache=True)
+            scores, past = step.logits[:, -1], step.past_key_values
+            scores[:, self.tokenizer.eos_token_id] = -torch.inf
+            tokens = scores.argmax(1, keepdim=True)
+            yield self.tokenizer.decode(tokens[0])

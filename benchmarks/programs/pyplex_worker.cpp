@@ -5,6 +5,8 @@
 // every call has a deadline.
 //
 // Its further command, "run-pinned", is "run" with each thread holding one interpreter throughout.
+// "stream PROMPT" reads one stream from the model's method `stream`, and replies with its items a
+// second.
 #include <pyplex/pyplex.h>
 
 #include "benchmarks/programs/commands.h"
@@ -79,11 +81,18 @@ void serve(std::size_t interpreters, const std::string& mode) {
     }
     return "ok";
   };
+  const auto stream = [&](const std::string& prompt) {
+    const Clock::time_point start = Clock::now();
+    ResultStream items = model.method("stream").stream({prompt});
+    const auto count = static_cast<double>(std::distance(items.begin(), ResultStream::end()));
+    return std::to_string(count / std::chrono::duration<double>(Clock::now() - start).count());
+  };
   serveCommands({{"load", load},
                  {"unload", unload},
                  {"warm", warm},
                  {"run", runOn({})},
                  {"run-pinned", runOn(manager.allInstances())},
+                 {"stream", stream},
                  {"save", save}});
 }
 

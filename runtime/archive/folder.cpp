@@ -4,10 +4,9 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <climits>
-#include <cstdlib>
 
 #include "base/parallel_for.h"
+#include "base/real_path.h"
 #include "runtime/archive/container.h"
 #include "runtime/archive/format_error.h"
 #include "runtime/archive/formats.h"
@@ -34,9 +33,8 @@ std::vector<std::string> namesIn(const std::string& folder) {
 }
 
 std::string resolve(const std::string& path) {
-  char resolved[PATH_MAX];
-  if (!::realpath(path.c_str(), resolved)) throwErrno("following " + inQuotes(path) + " failed");
-  return resolved;
+  if (::access(path.c_str(), F_OK) != 0) throwErrno("following " + inQuotes(path) + " failed");
+  return base::realPath(path);
 }
 
 bool exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/model_paths.h"
+#include "base/real_path.h"
 #include "runtime/archive/files.h"
 #include "runtime/archive/format_error.h"
 
@@ -28,7 +29,7 @@ std::optional<ModelFolder::File> examine(const fs::path& path) {
 
 }  // namespace
 
-ModelFolder::ModelFolder(const fs::path& path) : path_(fs::canonical(path)) {}
+ModelFolder::ModelFolder(const fs::path& path) : path_(base::realPath(path)) {}
 
 ModelFolder::ModelFolder() : owner_(::getpid()) {
   std::string pattern = fs::absolute(fs::temp_directory_path()) / "pyplex-XXXXXX";
@@ -66,8 +67,8 @@ void ModelFolder::walk(const fs::path& below, const std::string& version) {
       files_.emplace(name, *file);
     } else if (std::error_code ignored; entry.is_directory(ignored)) {
       // A link to a folder above would never end.
-      const std::string target = fs::canonical(entry).native() + "/";
-      if (!(fs::canonical(folder).native() + "/").starts_with(target)) walk(name);
+      const std::string target = base::realPath(entry).native() + "/";
+      if (!(base::realPath(folder).native() + "/").starts_with(target)) walk(name);
     }
   }
 }

@@ -74,7 +74,9 @@ StreamState::StreamState(ReplicatedObj model, Args args, Kwargs kwargs, const Ca
     : scheduler_(Access::replicas(model)->scheduler().shared_from_this()),
       lane_(Access::replicas(model)->lane()),
       method_(Access::method(model)),
-      options_{options.deadline, options.recordGradients, options.priority, options.cancellation},
+      options_{options.deadline, options.recordGradients,
+               options.priority, options.cancellation,
+               nullptr,          options.streamsOnlyIterators},
       opening_{std::move(model), std::move(args), std::move(kwargs)} {
   scheduler_->host().requireNoFork();
   scheduler_->openStream();
@@ -105,17 +107,19 @@ CallRequest StreamState::openingStep(bool readsItem) {
   const ReplicatedObj model = std::move(opening_.model);
   auto work = [weak = weak_from_this(), method = method_, args = std::move(opening_.args),
                kwargs = std::move(opening_.kwargs), gradients = options_.recordGradients,
+               onlyIterators = options_.streamsOnlyIterators,
                readsItem](ReplicaSet& replicas, ThreadLease& lease, PyplexInterruptTarget* target) {
     lease.worker().pinThisThread();
     Source source{replicas.replica(lease), {}, replicas.model()};
     const Value iterable = replicas.call(lease, {method, gradients, true, target}, args, kwargs);
-    source.iterator = lease
-                          .run({.method = "iterate",
-                                .wantObject = true,
-                                .interruptTarget = target,
-                                .model = source.model},
-                               ArgumentEncoder(lease.worker()).add(iterable).add(gradients))
-                          .toObj();
+    source.iterator =
+        lease
+            .run({.method = "iterate",
+                  .wantObject = true,
+                  .interruptTarget = target,
+                  .model = source.model},
+                 ArgumentEncoder(lease.worker()).add(iterable).add(gradients).add(onlyIterators))
+            .toObj();
     if (const auto self = weak.lock(); !self || !self->adopt(source)) {
       return runOn(source, "close_iterator", lease, target);
     }

@@ -134,7 +134,7 @@ set_up_matrix() {
   debian_unpack "$aarch64/qemu-64k" bookworm amd64 true qemu-user-static
   ensure_conda_tools oldest-toolchain gxx_impl_linux-64=10 sysroot_linux-64=2.28 \
     cli11 dlpack elfutils gmock gtest libzip nlohmann_json zlib zstd \
-    fmt libboost-headers prometheus-cpp simdjson
+    fmt libboost-headers openssl prometheus-cpp simdjson
   ensure_conda_tools oldest-glibc gxx_impl_linux-aarch64=14 sysroot_linux-aarch64=2.28
 }
 

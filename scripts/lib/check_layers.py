@@ -24,8 +24,8 @@ LAYERS = {
     "interpreter": "",
     "runtime": "include values archive python engine scheduler replicas batching manager api "
     "diagnostics",
-    "server": "errors seconds options json telemetry inference pools repository http kserve "
-    "signals start_up server",
+    "server": "errors seconds options json telemetry inference pools repository http service "
+    "openai kserve grpc signals start_up server",
     "tools": "support cli python_host commands main interactive_embedded_interpreter",
     "compiler": "kernels support sources",
     "compat": "",

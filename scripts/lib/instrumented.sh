@@ -8,7 +8,8 @@ has_clang_runtimes() {
 
 # configure_instrumented SANITIZERS FLAGS [-DNAME=VALUE]...: sets up $build.
 configure_instrumented() {
-  require_packages "${build_packages[@]}" "${server_packages[@]}" clang:clang++ zstd:zstd
+  require_packages "${build_packages[@]}" "${server_packages[@]}" "${grpc_packages[@]}" \
+    clang:clang++ zstd:zstd
   suggest_packages "${optional_build_packages[@]}" llvm:llvm-symbolizer
   has_clang_runtimes || apt_install libclang-rt-dev ||
     die "Clang lacks its sanitizers' runtimes (libclang-rt-dev on Debian and Ubuntu)"

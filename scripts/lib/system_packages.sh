@@ -23,11 +23,26 @@ server_packages=(
   libboost-dev:boost/beast/http/basic_parser.hpp
   libfmt-dev:fmt/compile.h
   libsimdjson-dev:simdjson.h
+  libssl-dev:openssl/ssl.h
   prometheus-cpp-dev:prometheus/registry.h
+)
+grpc_packages=(
+  libgrpc++-dev:grpcpp/server.h
+  libprotobuf-dev:google/protobuf/message.h
+  libprotozero-dev:protozero/pbf_reader.hpp
+  pkg-config:pkg-config
 )
 optional_build_packages=(ccache:ccache)
 
-test_packages=(curl:curl zstd:zstd pkg-config:pkg-config binutils:readelf gdb:gdb gfortran:gfortran)
+test_packages=(
+  binutils:readelf
+  curl:curl
+  gdb:gdb
+  gfortran:gfortran
+  openssl:openssl
+  pkg-config:pkg-config
+  zstd:zstd
+)
 full_test_packages=(
   clang:clang++
   git:git

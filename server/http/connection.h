@@ -10,7 +10,9 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
+#include <charconv>
 #include <cstring>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -18,6 +20,7 @@
 
 #include "server/http/listener.h"
 #include "server/http/parser.h"
+#include "server/http/tls.h"
 #include "server/seconds.h"
 
 namespace pyplex::server {
@@ -40,7 +43,11 @@ struct ConnectionContext {
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(Socket socket, ConnectionContext& context)
-      : socket_(std::move(socket)), context_(context), input_(kFirstInputBytes) {}
+      : socket_(std::move(socket)), context_(context), input_(kFirstInputBytes) {
+    if (context.options.tls == nullptr) return;
+    socket_.native_non_blocking(true);
+    tls_ = context.options.tls->accept(socket_.native_handle());
+  }
 
   bool isOpen() const noexcept { return phase_ != Phase::Closed; }
 
@@ -120,6 +127,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool hasClientGone() {
     pollfd state{socket_.native_handle(), POLLRDHUP, 0};
     if (poll(&state, 1, 0) <= 0) return false;
+    // These have no byte that could be sent ahead.
+    if (tls_ || isInParts_) return true;
     if (sentEarly_ == 0 &&
         ::send(state.fd, Response::kStart.data(), 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1) {
       sentEarly_ = 1;
@@ -130,8 +139,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void close() {
     if (!isOpen()) return;
-    if (phase_ == Phase::Handling) cancellation_.cancel();
+    if (phase_ == Phase::Handling || isInParts_) cancellation_.cancel();
     phase_ = Phase::Closed;
+    nextPart_ = nullptr;
+    tls_.reset();
     ErrorCode ignored;
     // A model may have forked, and the child's descriptor would keep the connection up.
     socket_.shutdown(Socket::shutdown_send, ignored);
@@ -151,6 +162,31 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
   }
 
+  /// Tries a read or a write of the TLS session whenever the socket is ready for it, and then calls
+  /// `done` as Asio would. Asio's own TLS stream would have this class compiled twice.
+  void throughTls(std::function<TlsSession::Result()> attempt,
+                  std::function<void(ErrorCode, std::size_t)> done) {
+    using Outcome = TlsSession::Outcome;
+    const TlsSession::Result result = attempt();
+    if (result.outcome == Outcome::NotTls) {
+      tls_.reset();
+      return refuse(RequestError("this port speaks TLS: use https"));
+    }
+    if (result.outcome == Outcome::Done || result.outcome == Outcome::Closed) {
+      const ErrorCode error = result.outcome == Outcome::Done ? ErrorCode() : asio::error::eof;
+      return asio::post(socket_.get_executor(),
+                        [done = std::move(done), error, result] { done(error, result.count); });
+    }
+    socket_.async_wait(
+        result.outcome == Outcome::WantsRead ? Socket::wait_read : Socket::wait_write,
+        [this, phase = phase_, attempt = std::move(attempt),
+         done = std::move(done)](ErrorCode error) {
+          // If the phase has changed, the memory that `attempt` uses may be gone.
+          if (phase != phase_) return;
+          error ? done(error, 0) : throughTls(attempt, done);
+        });
+  }
+
   void read() {
     asio::mutable_buffer room;
     const std::size_t missing = phase_ == Phase::Body ? parser_->missingBytes() : 0;
@@ -163,8 +199,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (end_ == input_.size() || phase_ >= Phase::Body) input_.resize(kMaxHeaderBytes);
       room = {input_.data() + end_, input_.size() - end_};
     }
-    socket_.async_read_some(room, [this, self = shared_from_this(), missing, phase = phase_](
-                                      ErrorCode error, std::size_t count) {
+    auto done = [this, self = shared_from_this(), missing, phase = phase_](ErrorCode error,
+                                                                           std::size_t count) {
       if (phase != phase_) return;  // It timed out meanwhile.
       if (error) return close();
       if (phase_ == Phase::Lingering) return read();
@@ -175,7 +211,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
         end_ += count;
       }
       guarded([this] { parse(); });
-    });
+    };
+    if (!tls_) return socket_.async_read_some(room, std::move(done));
+    throughTls(
+        [this, room] {
+          return tls_->read({static_cast<char*>(room.data()), room.size()});
+        },
+        std::move(done));
   }
 
   /// Feeds the parser until it needs more input, or until `reached`.
@@ -232,13 +274,44 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void respond(Response response) {
     if (!isOpen()) return;
-    response.headers += parser_->echoedHeaders();
+    if (!isInParts_) response.headers += parser_->echoedHeaders();
+    if (isInParts_ || response.next) return sendPart(std::move(response));
     const bool keepAlive = parser_->keepsAlive() && !context_.draining;
     const bool clientIsDone = !parser_->keepsAlive() && begin_ == end_;
     send(std::move(response), keepAlive,
          keepAlive      ? &Connection::start
          : clientIsDone ? &Connection::close
                         : &Connection::linger);
+  }
+
+  void sendPart(Response part) {
+    const bool isChunked = parser_->acceptsChunks();
+    const bool keepAlive = isChunked && parser_->keepsAlive() && !context_.draining;
+    head_.clear();
+    if (!isInParts_) {
+      context_.handler.sent(part.status);
+      head_ =
+          part.head(keepAlive, isChunked ? Response::Framing::Chunks : Response::Framing::Close);
+    }
+    takeBody(part);
+    nextPart_ = std::move(part.next);
+    isInParts_ = nextPart_ != nullptr;
+    if (isChunked && !body_.empty()) {
+      char digits[2 * sizeof(std::size_t)];
+      head_.append(digits, std::to_chars(digits, std::end(digits), body_.size(), 16).ptr);
+      head_ += "\r\n";
+      body_ += "\r\n";
+    }
+    if (isChunked && !isInParts_) body_ += "0\r\n\r\n";
+    write(std::string_view(head_).substr(std::exchange(sentEarly_, 0)), body_,
+          isInParts_  ? &Connection::awaitPart
+          : keepAlive ? &Connection::start
+                      : &Connection::linger);
+  }
+
+  void awaitPart() {
+    phase_ = Phase::Handling;
+    std::exchange(nextPart_, nullptr)();
   }
 
   /// Answers a request that has not been read to its end, after which no other can follow.
@@ -253,10 +326,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void send(Response response, bool keepAlive, void (Connection::*next)()) {
     context_.handler.sent(response.status);
     head_ = response.head(keepAlive);
+    takeBody(response);
+    write(std::string_view(head_).substr(std::exchange(sentEarly_, 0)), body_, next);
+  }
+
+  void takeBody(Response& response) {
     body_ = std::exchange(omitsBody_, false) ? std::string() : std::move(response.body);
     if (body_.size() > Response::kMaxUncountedBytes) bodyShare_.setTo(body_.size());
     response.share.release();
-    write(std::string_view(head_).substr(std::exchange(sentEarly_, 0)), body_, next);
   }
 
   void write(std::string_view first, std::string_view second, void (Connection::*next)()) {
@@ -265,10 +342,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void writeRest(std::string_view first, std::string_view second, void (Connection::*next)()) {
-    const std::array<asio::const_buffer, 2> buffers{asio::buffer(first.data(), first.size()),
-                                                    asio::buffer(second.data(), second.size())};
-    socket_.async_write_some(buffers, [this, self = shared_from_this(), first, second, next](
-                                          ErrorCode error, std::size_t count) {
+    auto done = [this, self = shared_from_this(), first, second, next](ErrorCode error,
+                                                                       std::size_t count) {
       if (error || !isOpen()) return close();
       creditProgress(count);
       if (count < first.size()) return writeRest(first.substr(count), second, next);
@@ -278,19 +353,30 @@ class Connection : public std::enable_shared_from_this<Connection> {
       std::string().swap(body_);
       bodyShare_.release();
       (this->*next)();
-    });
+    };
+    if (tls_) {
+      return throughTls(
+          [this, bytes = first.empty() ? second : first] { return tls_->write(bytes); },
+          std::move(done));
+    }
+    const std::array<asio::const_buffer, 2> buffers{asio::buffer(first.data(), first.size()),
+                                                    asio::buffer(second.data(), second.size())};
+    socket_.async_write_some(buffers, std::move(done));
   }
 
   void linger() {
     enter(Phase::Lingering);
     parser_.reset();
     begin_ = end_ = 0;
+    tls_.reset();
     ErrorCode ignored;
     socket_.shutdown(Socket::shutdown_send, ignored);
     read();
   }
 
   Socket socket_;
+  /// Null without TLS, and once only discarding is left to do.
+  std::unique_ptr<TlsSession> tls_;
   ConnectionContext& context_;
   Phase phase_ = Phase::Idle;
   /// When the phase began, moved on by creditProgress(). The client is behind by the time since.
@@ -309,6 +395,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   /// How much of the response's head hasClientGone() has sent.
   std::size_t sentEarly_ = 0;
   bool omitsBody_ = false;
+  /// Whether a response has begun whose last part has not come, and what asks for the next one.
+  bool isInParts_ = false;
+  std::function<void()> nextPart_;
   std::string head_;
   std::string body_;
   BodyBudget::Share bodyShare_{context_.options.responses};

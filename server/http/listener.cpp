@@ -223,10 +223,14 @@ Listener::Listener(ListenerOptions options, Handler& handler)
 
 Listener::~Listener() = default;
 
-std::string Listener::url() const {
+std::string Listener::host() const {
   const asio::ip::address address = state_->endpoint.address();
-  const std::string host = address.is_v6() ? "[" + address.to_string() + "]" : address.to_string();
-  return "http://" + host + ":" + std::to_string(state_->endpoint.port());
+  return address.is_v6() ? "[" + address.to_string() + "]" : address.to_string();
+}
+
+std::string Listener::url() const {
+  const char* scheme = state_->context.options.tls != nullptr ? "https://" : "http://";
+  return scheme + host() + ":" + std::to_string(state_->endpoint.port());
 }
 
 std::size_t Listener::connections() const noexcept { return state_->context.open; }

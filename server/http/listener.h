@@ -11,6 +11,8 @@
 
 namespace pyplex::server {
 
+class TlsCredentials;
+
 struct ListenerOptions {
   std::string host;
   /// 0 takes any free port.
@@ -26,6 +28,8 @@ struct ListenerOptions {
   std::size_t minRate;
   /// In a drain, how much further a client may fall behind.
   Clock::duration drainLag;
+  /// Null for plain HTTP.
+  const TlsCredentials* tls = nullptr;
 };
 
 /// Serves HTTP/1.1 on threads of its own. Any thread may call it. It must outlive every Reply.
@@ -35,6 +39,8 @@ class Listener {
   Listener(ListenerOptions options, Handler& handler);
   ~Listener();
 
+  /// The address that it listens on, with brackets for IPv6.
+  std::string host() const;
   std::string url() const;
   std::size_t connections() const noexcept;
 

@@ -25,14 +25,18 @@ void Response::addHeader(std::string_view name, std::string_view value) {
   headers.append(name).append(": ").append(value).append("\r\n");
 }
 
-std::string Response::head(bool keepAlive) const {
+std::string Response::head(bool keepAlive, Framing framing) const {
   std::string text;
   text.reserve(192 + headers.size());
   text.append(kStart).append(std::to_string(static_cast<int>(status)));
   text.append(" ").append(reasonPhrase(status));
   text.append("\r\nDate: ").append(currentDate());
   text.append("\r\nContent-Type: ").append(contentType);
-  text.append("\r\nContent-Length: ").append(std::to_string(body.size()));
+  if (framing == Framing::Length) {
+    text.append("\r\nContent-Length: ").append(std::to_string(body.size()));
+  } else if (framing == Framing::Chunks) {
+    text.append("\r\nTransfer-Encoding: chunked");
+  }
   text.append("\r\nConnection: ").append(keepAlive ? "keep-alive" : "close");
   text.append("\r\n").append(headers).append("\r\n");
   return text;

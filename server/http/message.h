@@ -4,6 +4,7 @@
 #include <pyplex/cancellation.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -70,16 +71,23 @@ struct Response {
   std::string headers{};
   /// Keeps the room that was reserved for the body, until the connection counts the body itself.
   BodyBudget::Share share{};
+  /// If it is set, the body is only a part. This is called once the part is sent, or dropped if the
+  /// client has gone. The next part is another Response, of which only the body and `next` count.
+  std::function<void()> next{};
+
+  /// How the client finds the end of the body.
+  enum class Framing : std::uint8_t { Length, Chunks, Close };
 
   void addHeader(std::string_view name, std::string_view value);
   /// The status line and all the headers.
-  std::string head(bool keepAlive) const;
+  std::string head(bool keepAlive, Framing framing = Framing::Length) const;
 };
 
 /// The error for a body beyond `limit`, which `what` names.
 RequestError bodyTooLarge(std::string_view what, std::size_t limit);
 
-/// Sends the response. Call it once, on any thread. Dropping it uncalled closes the connection.
+/// Sends the response. Call it once for each part, on any thread. Dropping it before the last
+/// part closes the connection.
 using Reply = std::function<void(Response)>;
 
 /// What a Listener serves. It is called on network threads, so it must never wait.

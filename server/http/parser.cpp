@@ -48,6 +48,7 @@ class RequestParser::State final : public http::basic_parser<true> {
   std::size_t headBytes = 0;
   std::size_t bodyLength = 0;
   bool expectsContinue = false;
+  bool isHttp10 = false;
   std::string echoedHeaders;
 
   void finishHead() {
@@ -69,7 +70,7 @@ class RequestParser::State final : public http::basic_parser<true> {
   void on_request_impl(http::verb, Text method, Text target, int version, ErrorCode&) override {
     request.method = view(method);
     request.target = view(target);
-    isHttp10_ = version == 10;
+    isHttp10 = version == 10;
   }
 
   void on_field_impl(http::field field, Text name, Text text, ErrorCode&) override {
@@ -83,7 +84,7 @@ class RequestParser::State final : public http::basic_parser<true> {
       addToList(request.acceptEncoding, value);
     } else if (field == http::field::transfer_encoding) {
       addToList(transferCodings_, value);
-    } else if (field == http::field::expect && !isHttp10_) {
+    } else if (field == http::field::expect && !isHttp10) {
       expectsContinue = base::equalsIgnoringCase(value, "100-continue");
       if (!expectsContinue) {
         throw RequestError("cannot meet Expect: " + base::inQuotes(value),
@@ -124,7 +125,6 @@ class RequestParser::State final : public http::basic_parser<true> {
   void on_finish_impl(ErrorCode&) override {}
 
   std::string transferCodings_;
-  bool isHttp10_ = false;
 };
 
 RequestParser::RequestParser(std::size_t maxBodyBytes)
@@ -174,6 +174,7 @@ Request& RequestParser::request() noexcept { return state_->request; }
 const std::string& RequestParser::echoedHeaders() const noexcept { return state_->echoedHeaders; }
 bool RequestParser::keepsAlive() const noexcept { return state_->keep_alive(); }
 bool RequestParser::expectsContinue() const noexcept { return state_->expectsContinue; }
+bool RequestParser::acceptsChunks() const noexcept { return !state_->isHttp10; }
 
 std::size_t RequestParser::missingBytes() const noexcept {
   return state_->bodyLength == 0 ? 0 : state_->bodyLength - state_->request.body.size();

@@ -33,6 +33,8 @@ class RequestParser {
   // Once it has the head:
   bool keepsAlive() const noexcept;
   bool expectsContinue() const noexcept;
+  /// Whether the client can read a chunked response.
+  bool acceptsChunks() const noexcept;
   /// The bytes that a body with a Content-Length still lacks, else 0. The caller may add them to
   /// request().body by itself, which saves a copy.
   std::size_t missingBytes() const noexcept;

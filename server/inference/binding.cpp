@@ -1,9 +1,6 @@
 #include "server/inference/binding.h"
 
 #include <algorithm>
-#include <cmath>
-#include <cstdint>
-#include <type_traits>
 
 #include "base/text.h"
 #include "server/errors.h"
@@ -11,139 +8,207 @@
 namespace pyplex::server {
 namespace {
 
-using Parameter = Binder::Parameter;
-
-void readAnnotation(std::string_view text, Parameter& parameter) {
-  std::size_t depth = 0;
-  for (; text.starts_with("list[") && text.ends_with(']'); ++depth) {
-    text = text.substr(5, text.size() - 6);
-  }
-  if (text == "str" || text == "bytes" || text == "int" || text == "float" || text == "bool") {
-    parameter.leaf = text;
-    parameter.listDepth = depth;
-  }
-}
-
-[[noreturn]] void refuseFor(const Parameter& parameter, const NamedTensor& input,
-                            const std::string& fault) {
-  std::string type = parameter.leaf;
-  for (std::size_t i = 0; i < parameter.listDepth; ++i) type.insert(0, "list[").append("]");
-  throw RequestError("the model takes " + base::inQuotes(parameter.name) + " as " + type +
-                     ", but input " + base::inQuotes(input.name) + " " + fault);
-}
-
-Value::Items stringsOf(NamedTensor& input, const Parameter& parameter) {
-  const bool isText = parameter.leaf != "bytes" &&
-                      std::all_of(input.strings.begin(), input.strings.end(), base::isUtf8);
-  if (!isText && parameter.leaf == "str") refuseFor(parameter, input, "is not UTF-8");
-  Value::Items items;
-  items.reserve(input.count());
-  for (std::string& text : input.strings) {
-    items.push_back(isText ? Value(std::move(text)) : Value::bytes(std::move(text)));
-  }
-  return items;
-}
-
-/// A number as Python's int, float or bool. Empty if it is no whole INT64, or is not 0 or 1.
-template <typename T>
-std::optional<Value> converted(T number, std::string_view leaf) {
-  if constexpr (!std::is_arithmetic_v<T>) {
-    return converted(static_cast<float>(number), leaf);
-  } else {
-    const auto real = static_cast<double>(number);
-    if (leaf == "float") return Value(real);
-    if (leaf == "bool") {
-      if (real != 0 && real != 1) return std::nullopt;
-      return Value(real == 1);
-    }
-    if constexpr (std::is_floating_point_v<T>) {
-      if (real != std::trunc(real) || real < -0x1p63 || real >= 0x1p63) return std::nullopt;
-    } else if constexpr (std::is_same_v<T, std::uint64_t>) {
-      if (number > INT64_MAX) return std::nullopt;
-    }
-    return Value(static_cast<std::int64_t>(number));
-  }
-}
-
-Value::Items numbersOf(const NamedTensor& input, const Parameter& parameter) {
-  Value::Items items;
-  withElementType(*input.datatype, [&]<typename T>(T) {
-    const auto* elements = static_cast<const T*>(input.tensor.data());
-    for (std::size_t i = 0; i < input.count(); ++i) {
-      std::optional<Value> item = converted(elements[i], parameter.leaf);
-      if (!item) {
-        refuseFor(parameter, input,
-                  (parameter.leaf == "bool" ? "is not 0 or 1" : "is not a whole INT64") +
-                      (" at element " + std::to_string(i)));
-      }
-      items.push_back(std::move(*item));
-    }
-  });
-  return items;
-}
+using Tensors = Parameter::Tensors;
 
 [[noreturn]] void refuseMissing(const std::string& name, const std::string& hint = {}) {
   throw RequestError("input " + base::inQuotes(name) + " is missing" + hint);
 }
 
-Value nested(const Shape& shape, std::size_t depth, Value::Items::iterator& next) {
-  if (depth == shape.size()) return std::move(*next++);
-  Value::Items items(static_cast<std::size_t>(shape[depth]));
-  for (Value& item : items) item = nested(shape, depth + 1, next);
-  return Value::list(std::move(items));
+[[noreturn]] void refuseRepeated(const std::string& name) {
+  throw RequestError("the request has more than one value for " + base::inQuotes(name));
 }
 
-/// A tensor, or else Python's own lists and scalars: for BYTES, and where an annotation asks.
-Value toArgument(NamedTensor& input, const Parameter& parameter, const Reserve& reserve) {
-  if (input.datatype && parameter.leaf.empty()) return std::move(input.tensor);
-  Shape shape = input.shape;
-  if (!parameter.leaf.empty()) {
-    // Clients send one string as [1], and several as [N, 1] just as often as [N].
-    while (shape.size() > parameter.listDepth && shape.back() == 1) shape.pop_back();
-    if (shape.size() < parameter.listDepth) {
-      shape.insert(shape.begin(), parameter.listDepth - shape.size(), 1);
+/// "b" if the input is "a.b" and the parameter is a list or a dict of tensors called "a".
+std::optional<std::string_view> keyIn(const Parameter& parameter, std::string_view input) {
+  const std::size_t length = parameter.name.size();
+  if (!input.starts_with(parameter.name) || !input.substr(length).starts_with('.')) return {};
+  const std::string_view key = input.substr(length + 1);
+  const bool isItem = parameter.tensors == Tensors::List &&
+                      indexInName(input.substr(length), ".") &&
+                      key.find('.') == std::string_view::npos;
+  return isItem || parameter.tensors == Tensors::Dict ? std::optional(key) : std::nullopt;
+}
+
+/// The argument that these inputs make, of which there is at least one.
+Value gather(const std::vector<NamedTensor*>& inputs, const Parameter& parameter,
+             const Reserve& reserve) {
+  if (parameter.tensors == Tensors::Dict) {
+    Value::Entries entries;
+    std::vector<std::string_view> keys;
+    for (NamedTensor* input : inputs) {
+      const std::string_view key = keyIn(parameter, input->name).value_or(input->name);
+      if (std::find(keys.begin(), keys.end(), key) != keys.end()) refuseRepeated(std::string(key));
+      entries.emplace_back(keys.emplace_back(key), toArgument(*input, {}, reserve));
     }
-    const bool wantsStrings = parameter.leaf == "str" || parameter.leaf == "bytes";
-    if (wantsStrings == input.datatype.has_value() || shape.size() != parameter.listDepth) {
-      refuseFor(
-          parameter, input,
-          std::string("is ").append(datatypeName(input.datatype)) + " " + shapeText(input.shape));
-    }
-    // Each number becomes a Python object, so the lower limit of BYTES applies.
-    countElements({{}, std::nullopt, shape}, "input " + base::inQuotes(input.name));
+    return Value::dict(std::move(entries));
   }
-  if (reserve) reserve((input.count() + listsIn(shape)) * kBytesPerObject);
-  Value::Items items = input.datatype ? numbersOf(input, parameter) : stringsOf(input, parameter);
-  auto next = items.begin();
-  return nested(shape, 0, next);
+  if (inputs.size() == 1 && !keyIn(parameter, inputs[0]->name)) {
+    return toArgument(*inputs[0], parameter, reserve);
+  }
+  Value::Items items(inputs.size());
+  for (NamedTensor* input : inputs) {
+    if (!keyIn(parameter, input->name)) refuseRepeated(parameter.name);
+    const std::size_t index = *indexInName(input->name, ".");
+    if (index >= items.size() || !items[index].isNone()) {
+      throw RequestError("input " + base::inQuotes(input->name) + " is out of turn: number the " +
+                         "items of a list from 0, with no gaps");
+    }
+    items[index] = toArgument(*input, {}, reserve);
+  }
+  return Value::list(std::move(items));
 }
 
 }  // namespace
 
-Binder::Binder(const Signature& signature, std::vector<TensorSpec> specs)
-    : specs_(std::move(specs)) {
-  using Kind = Signature::Kind;
-  for (const Signature::Parameter& declared : signature.parameters) {
-    if (declared.kind == Kind::VarPositional) {
-      takesMoreArgs_ = true;
-    } else if (declared.kind == Kind::VarKeyword) {
-      takesMoreKwargs_ = true;
-    } else {
-      parameters_.push_back({.name = declared.name,
-                             .hasDefault = declared.hasDefault,
-                             .takesPosition = declared.kind != Kind::KeywordOnly,
-                             .takesKeyword = declared.kind != Kind::PositionalOnly});
-      readAnnotation(declared.annotation, parameters_.back());
+/// Finds a place for each name. Each rule deals with the names that those before it have left.
+class Binder::Matcher {
+ public:
+  Matcher(const Binder& binder, const std::vector<std::string>& names, const Values& values)
+      : binder_(binder), parameters_(binder.parameters_), names_(names), values_(values) {
+    matches_.inputs.resize(parameters_.size());
+  }
+
+  Matches run() && {
+    byName();
+    if (!left_.empty() && !intoDict() && !byIndex()) byOrder();
+    return std::move(matches_);
+  }
+
+ private:
+  bool isFree(std::size_t i) const {
+    return matches_.inputs[i].empty() && (values_.empty() || !values_[i]);
+  }
+
+  bool isWanted(std::size_t i) const { return isFree(i) && !parameters_[i].hasDefault; }
+
+  void byName() {
+    for (std::size_t input = 0; input < names_.size(); ++input) {
+      const auto found = std::find_if(parameters_.begin(), parameters_.end(), [&](const auto& one) {
+        return one.name == names_[input] || keyIn(one, names_[input]);
+      });
+      (found == parameters_.end() ? left_ : matches_.inputs[found - parameters_.begin()])
+          .push_back(input);
     }
   }
-  specMatches_ = match(namesOf(specs_));
+
+  /// If all that the model still needs is a dict of tensors, the names are its keys.
+  bool intoDict() {
+    std::optional<std::size_t> dict;
+    for (std::size_t i = 0; i < parameters_.size(); ++i) {
+      if (!isWanted(i)) continue;
+      if (dict || parameters_[i].tensors != Tensors::Dict) return false;
+      dict = i;
+    }
+    if (dict) matches_.inputs[*dict] = left_;
+    return dict.has_value();
+  }
+
+  /// NAME__INDEX, if the indexes make a whole call. If not, they still give the order.
+  bool byIndex() {
+    const auto indexOf = [this](std::size_t input) { return indexInName(names_[input]); };
+    if (!std::all_of(left_.begin(), left_.end(), indexOf)) return false;
+    std::stable_sort(left_.begin(), left_.end(),
+                     [&](std::size_t a, std::size_t b) { return indexOf(a) < indexOf(b); });
+    const Matches before = matches_;
+    bool fits = true;
+    for (const std::size_t input : left_) {
+      const std::size_t index = *indexOf(input);
+      if (index < parameters_.size() && isFree(index)) {
+        matches_.inputs[index].push_back(input);
+      } else if (binder_.takesMoreArgs_ && index == parameters_.size() + matches_.moreArgs.size()) {
+        matches_.moreArgs.push_back(input);
+      } else {
+        fits = false;
+      }
+    }
+    for (std::size_t i = 0; i < parameters_.size(); ++i) fits = fits && !isWanted(i);
+    if (!fits) matches_ = before;
+    return fits;
+  }
+
+  /// They fill the free parameters in order. But if some names did match, one that does not is
+  /// probably misspelt, so it gets no parameter that has a default.
+  void byOrder() {
+    const bool usesNames = left_.size() < names_.size();
+    std::size_t next = 0;
+    for (const std::size_t input : left_) {
+      while (next < parameters_.size() && !(usesNames ? isWanted(next) : isFree(next))) ++next;
+      if (next < parameters_.size()) {
+        matches_.inputs[next].push_back(input);
+        matches_.byOrder.push_back(next);
+      } else if (binder_.takesMoreKwargs_ && (usesNames || !binder_.takesMoreArgs_)) {
+        matches_.moreKwargs.push_back(input);
+      } else if (binder_.takesMoreArgs_) {
+        matches_.moreArgs.push_back(input);
+      } else {
+        throw RequestError("the model has no place for input " + base::inQuotes(names_[input]) +
+                           binder_.parameterNames());
+      }
+    }
+  }
+
+  const Binder& binder_;
+  const std::vector<Parameter>& parameters_;
+  const std::vector<std::string>& names_;
+  const Values& values_;
+  Matches matches_;
+  std::vector<std::size_t> left_;
+};
+
+Binder::Binder(const Signature& signature, std::vector<TensorSpec> specs, bool isStrict)
+    : specs_(std::move(specs)), isStrict_(isStrict) {
+  for (const Signature::Parameter& declared : signature.parameters) {
+    if (declared.kind == Signature::Kind::VarPositional) {
+      takesMoreArgs_ = true;
+    } else if (declared.kind == Signature::Kind::VarKeyword) {
+      takesMoreKwargs_ = true;
+    } else {
+      parameters_.emplace_back(declared);
+    }
+  }
+  specMatches_ = Matcher(*this, namesOf(specs_), {}).run();
 }
 
 std::string Binder::parameterNames() const {
   return ". The model's inputs: " + base::listed(namesOf(parameters_));
 }
 
-std::vector<NamedTensor*> Binder::inSpecOrder(std::vector<NamedTensor>& inputs) const {
+void Binder::warn(Call& call, const std::string& text) const {
+  if (isStrict_) throw RequestError(text + ", which --strict-names forbids" + parameterNames());
+  call.warning.append(call.warning.empty() ? "" : "; ").append(text);
+}
+
+Binder::Values Binder::matchValues(const Inputs& inputs, Call& call) const {
+  if (inputs.values.empty() && inputs.parameters.empty()) return {};
+  Values values(parameters_.size());
+  const auto add = [&](const std::string& name, const Value& value, bool mayBeKwarg) {
+    if (const Parameter* parameter = findNamed(parameters_, name)) {
+      std::optional<Value>& place = values[parameter - parameters_.data()];
+      if (place) refuseRepeated(name);
+      place = toArgument(value, *parameter);
+      return true;
+    }
+    if (!mayBeKwarg || !takesMoreKwargs_) return false;
+    for (const auto& other : call.kwargs) {
+      if (other.first == name) refuseRepeated(name);
+    }
+    call.kwargs.emplace_back(name, value);
+    return true;
+  };
+  for (const auto& [name, value] : inputs.values) {
+    if (add(name, value, true)) continue;
+    throw RequestError("the model has no place for " + base::inQuotes(name) + parameterNames());
+  }
+  std::vector<std::string> unused;
+  for (const auto& [name, value] : inputs.parameters) {
+    if (!add(name, value, inputs.sendsParametersToKwargs)) unused.push_back(name);
+  }
+  if (!unused.empty()) warn(call, "the model has no parameter for " + base::listed(unused));
+  return values;
+}
+
+std::vector<NamedTensor*> Binder::inSpecOrder(std::vector<NamedTensor>& inputs,
+                                              const Values& values) const {
   std::vector<NamedTensor*> ordered(specs_.size());
   for (NamedTensor& input : inputs) {
     const TensorSpec* spec = findNamed(specs_, input.name);
@@ -156,7 +221,9 @@ std::vector<NamedTensor*> Binder::inSpecOrder(std::vector<NamedTensor>& inputs) 
   for (std::size_t i = 0; i < ordered.size(); ++i) {
     const TensorSpec& spec = specs_[i];
     if (ordered[i] == nullptr) {
-      if (!spec.isOptional) refuseMissing(spec.name);
+      const Parameter* own = values.empty() ? nullptr : findNamed(parameters_, spec.name);
+      const bool hasValue = own != nullptr && values[own - parameters_.data()];
+      if (!spec.isOptional && !hasValue) refuseMissing(spec.name);
     } else if (const std::string fault = spec.mismatch(*ordered[i]); !fault.empty()) {
       throw RequestError("input " + base::inQuotes(spec.name) + " " + fault);
     }
@@ -164,66 +231,57 @@ std::vector<NamedTensor*> Binder::inSpecOrder(std::vector<NamedTensor>& inputs) 
   return ordered;
 }
 
-Binder::Matches Binder::match(const std::vector<std::string>& names) const {
-  Matches matches;
-  matches.inputs.resize(parameters_.size());
-  std::vector<std::size_t> unmatched;
-  for (std::size_t input = 0; input < names.size(); ++input) {
-    const Parameter* found = findNamed(parameters_, names[input]);
-    if (found == nullptr) {
-      unmatched.push_back(input);
-    } else {
-      matches.inputs[found - parameters_.data()] = input;
-    }
+void Binder::checkOrder(const std::vector<std::string>& names, const Matches& matches,
+                        Call& call) const {
+  if (matches.byOrder.empty()) return;
+  // One input for the one parameter that needs one cannot be in the wrong place.
+  const bool isSure = matches.byOrder.size() == 1 && matches.moreArgs.empty() &&
+                      matches.moreKwargs.empty() &&
+                      (parameters_.size() == 1 || !parameters_[matches.byOrder[0]].hasDefault);
+  if (isSure && !isStrict_) return;
+  std::vector<std::string> from;
+  std::vector<std::string> to;
+  for (const std::size_t i : matches.byOrder) {
+    from.push_back(names[matches.inputs[i][0]]);
+    to.push_back(parameters_[i].name);
   }
-  // The others fill the free parameters in order. But if some names did match, one that does not is
-  // probably misspelt, so it gets no parameter that has a default.
-  const bool usesNames = unmatched.size() < names.size();
-  std::size_t next = 0;
-  for (const std::size_t input : unmatched) {
-    while (next < parameters_.size() &&
-           (matches.inputs[next] || (usesNames && parameters_[next].hasDefault))) {
-      ++next;
-    }
-    if (next < parameters_.size()) {
-      matches.inputs[next] = input;
-    } else if (takesMoreKwargs_ && (usesNames || !takesMoreArgs_)) {
-      matches.moreKwargs.push_back(input);
-    } else if (takesMoreArgs_) {
-      matches.moreArgs.push_back(input);
-    } else {
-      throw RequestError("the model has no place for input " + base::inQuotes(names[input]) +
-                         parameterNames());
-    }
-  }
-  return matches;
+  warn(call, "only the order binds " + base::listed(from) + " to " + base::listed(to));
 }
 
-Call Binder::place(const std::vector<NamedTensor*>& inputs, const Matches& matches,
-                   const Reserve& reserve) const {
-  Call call;
+void Binder::place(const std::vector<NamedTensor*>& inputs, const Matches& matches,
+                   const Values& values, const Reserve& reserve, Call& call) const {
   // The first position that is left empty, after which nothing can go by position.
   const std::string* skipped = nullptr;
-  const auto addByPosition = [&](NamedTensor& input, const Parameter& parameter) {
+  const auto addByPosition = [&](Value argument) {
     if (skipped != nullptr) refuseMissing(*skipped);
-    call.args.push_back(toArgument(input, parameter, reserve));
+    call.args.push_back(std::move(argument));
   };
+  std::vector<NamedTensor*> given;
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     const Parameter& parameter = parameters_[i];
-    const std::optional<std::size_t> index = matches.inputs[i];
-    if (!index || inputs[*index] == nullptr) {
-      const std::string& name = index ? specs_[*index].name : parameter.name;
+    given.clear();
+    for (const std::size_t index : matches.inputs[i]) {
+      if (inputs[index] != nullptr) given.push_back(inputs[index]);
+    }
+    const bool hasValue = !values.empty() && values[i];
+    if (given.empty() && !hasValue) {
+      const std::vector<std::size_t>& declared = matches.inputs[i];
+      const std::string& name = declared.empty() ? parameter.name : specs_[declared[0]].name;
       if (!parameter.hasDefault) refuseMissing(name, parameterNames());
       if (skipped == nullptr && parameter.takesPosition) skipped = &name;
-    } else if (!parameter.takesKeyword || (parameter.takesPosition && skipped == nullptr)) {
-      addByPosition(*inputs[*index], parameter);
+      continue;
+    }
+    if (hasValue && !given.empty()) refuseRepeated(parameter.name);
+    Value argument = hasValue ? *values[i] : gather(given, parameter, reserve);
+    if (!parameter.takesKeyword || (parameter.takesPosition && skipped == nullptr)) {
+      addByPosition(std::move(argument));
     } else {
-      call.kwargs.emplace_back(parameter.name, toArgument(*inputs[*index], parameter, reserve));
+      call.kwargs.emplace_back(parameter.name, std::move(argument));
     }
   }
   for (const std::size_t index : matches.moreArgs) {
     if (inputs[index] != nullptr) {
-      addByPosition(*inputs[index], {});
+      addByPosition(toArgument(*inputs[index], {}, reserve));
     } else if (skipped == nullptr) {
       skipped = &specs_[index].name;
     }
@@ -233,15 +291,46 @@ Call Binder::place(const std::vector<NamedTensor*>& inputs, const Matches& match
       call.kwargs.emplace_back(input->name, toArgument(*input, {}, reserve));
     }
   }
+}
+
+Call Binder::bind(Inputs inputs, const Reserve& reserve) const {
+  Call call;
+  const Values values = matchValues(inputs, call);
+  if (!specs_.empty()) {
+    place(inSpecOrder(inputs.tensors, values), specMatches_, values, reserve, call);
+    return call;
+  }
+  std::vector<NamedTensor*> given;
+  given.reserve(inputs.tensors.size());
+  for (NamedTensor& input : inputs.tensors) given.push_back(&input);
+  const std::vector<std::string> names = namesOf(inputs.tensors);
+  const Matches matches = Matcher(*this, names, values).run();
+  checkOrder(names, matches, call);
+  place(given, matches, values, reserve, call);
   return call;
 }
 
-Call Binder::bind(std::vector<NamedTensor> inputs, const Reserve& reserve) const {
-  if (!specs_.empty()) return place(inSpecOrder(inputs), specMatches_, reserve);
-  std::vector<NamedTensor*> given;
-  given.reserve(inputs.size());
-  for (NamedTensor& input : inputs) given.push_back(&input);
-  return place(given, match(namesOf(inputs)), reserve);
+std::vector<TensorSpec> Binder::describe(const std::vector<TensorSpec>& samples) const {
+  if (!specs_.empty()) return specs_;
+  const Matches matches = Matcher(*this, namesOf(samples), {}).run();
+  std::vector<TensorSpec> specs;
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    const Parameter& parameter = parameters_[i];
+    if (!parameter.leaf.empty() || matches.inputs[i].empty()) {
+      specs.push_back(specOf(parameter));
+      continue;
+    }
+    for (const std::size_t index : matches.inputs[i]) {
+      TensorSpec& spec = specs.emplace_back(samples[index]);
+      spec.isOptional = parameter.hasDefault;
+      if (parameter.tensors != Tensors::Dict && !keyIn(parameter, spec.name)) {
+        spec.name = parameter.name;
+      }
+    }
+  }
+  for (const std::size_t index : matches.moreArgs) specs.push_back(samples[index]);
+  for (const std::size_t index : matches.moreKwargs) specs.push_back(samples[index]);
+  return specs;
 }
 
 }  // namespace pyplex::server

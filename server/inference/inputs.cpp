@@ -2,15 +2,18 @@
 
 #include <algorithm>
 
+#include "server/inference/request.h"
 #include "server/inference/tensor_data.h"
+#include "server/inference/values.h"
 
 namespace pyplex::server {
 namespace {
 
 /// Reads an input's elements from its "data", or else takes them from the front of `binary`.
 void readElements(NamedTensor& input, std::size_t count, const Json::Members& members,
-                  const std::string& what, std::optional<BinaryData>& binary) {
-  const auto binarySize = findMember(readParameters(members), "binary_data_size");
+                  const Json::Members& parameters, const std::string& what,
+                  std::optional<BinaryData>& binary) {
+  const auto binarySize = findMember(parameters, "binary_data_size");
   if (!binarySize) {
     return readJsonData(input, count, requireMember(members, "data", what).toArray("\"data\""));
   }
@@ -28,9 +31,19 @@ void readElements(NamedTensor& input, std::size_t count, const Json::Members& me
 
 }  // namespace
 
+std::size_t ElementCounter::add(const NamedTensor& input) {
+  const std::size_t count = countElements(input, "input " + base::inQuotes(input.name));
+  if (!input.datatype && (strings_ += std::max(count, listsIn(input.shape))) > kMaxStrings) {
+    throw RequestError("the request has more than " + std::to_string(kMaxStrings) +
+                       " BYTES elements, or lists of them");
+  }
+  return count;
+}
+
 std::vector<NamedTensor> readInputs(Json array, std::optional<BinaryData> binary) {
   std::vector<NamedTensor> inputs;
-  std::size_t strings = 0;
+  ElementCounter counter;
+  ValueReader values;
   for (const Json item : array.toArray("\"inputs\"")) {
     const Json::Members members = item.toMembers("each of \"inputs\"");
     NamedTensor input{std::string(requireMember(members, "name", "an input").toString("\"name\""))};
@@ -40,12 +53,14 @@ std::vector<NamedTensor> readInputs(Json array, std::optional<BinaryData> binary
     input.datatype =
         datatypeNamed(requireMember(members, "datatype", what).toString(datatype), datatype);
     input.shape = readShape(requireMember(members, "shape", what), "the shape of " + what, 0);
-    const std::size_t count = countElements(input, what);
-    if (!input.datatype && (strings += std::max(count, listsIn(input.shape))) > kMaxStrings) {
-      throw RequestError("the request has more than " + std::to_string(kMaxStrings) +
-                         " BYTES elements, or lists of them");
+    const std::size_t count = counter.add(input);
+    const Json::Members parameters = readParameters(members);
+    // An input in shared memory has no data, and that is not the fault to report.
+    if (const auto region = findMember(parameters, "shared_memory_region")) {
+      addParameter(input, "shared_memory_region", values.read(*region));
     }
-    readElements(input, count, members, what, binary);
+    readElements(input, count, members, parameters, what, binary);
+    for (const auto& [key, value] : parameters) addParameter(input, key, values.read(value));
     inputs.push_back(std::move(input));
   }
   if (binary && !binary->bytes.empty()) {
@@ -69,16 +84,7 @@ Shape readShape(Json sizes, const std::string& what, std::int64_t min) {
 
 Json::Members readParameters(const Json::Members& members) {
   const auto found = findMember(members, "parameters");
-  Json::Members parameters = found ? found->toMembers("\"parameters\"") : Json::Members();
-  // Each changes what the data means, so to ignore it would give a wrong answer.
-  for (const std::string_view key : {"shared_memory_region", "classification"}) {
-    const auto value = findMember(parameters, key);
-    if (value && value->asInt() != 0) {
-      throw RequestError("this server lacks the extension for the parameter " +
-                         base::inQuotes(key));
-    }
-  }
-  return parameters;
+  return found ? found->toMembers("\"parameters\"") : Json::Members();
 }
 
 }  // namespace pyplex::server

@@ -25,6 +25,16 @@ struct BinaryData {
 /// Reads the array "inputs". Those with a binary_data_size must use up `binary` exactly.
 std::vector<NamedTensor> readInputs(Json array, std::optional<BinaryData> binary = {});
 
+/// Counts the elements of a request's inputs, and holds them to the limits.
+class ElementCounter {
+ public:
+  /// The number of the input's elements, by its datatype and shape.
+  std::size_t add(const NamedTensor& input);
+
+ private:
+  std::size_t strings_ = 0;
+};
+
 /// Reads an array of sizes, each `min` or more.
 Shape readShape(Json sizes, const std::string& what, std::int64_t min);
 

@@ -1,6 +1,7 @@
 #include "server/inference/named_tensor.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <utility>
 
@@ -61,6 +62,22 @@ std::string TensorSpec::mismatch(const NamedTensor& tensor) const {
   return std::string("is ").append(datatypeName(tensor.datatype)) + " " + shapeText(tensor.shape) +
          ", but the model's signature says " + std::string(datatypeName(datatype)) + " " +
          shapeText(shape);
+}
+
+const TensorSpec* mainInput(const std::vector<TensorSpec>& inputs) {
+  for (const TensorSpec& input : inputs) {
+    if (!input.isOptional) return &input;
+  }
+  return inputs.empty() ? nullptr : inputs.data();
+}
+
+std::optional<std::size_t> indexInName(std::string_view name, std::string_view separator) {
+  const std::size_t start = name.rfind(separator);
+  if (start == std::string_view::npos) return std::nullopt;
+  const char* last = name.data() + name.size();
+  std::size_t index = 0;
+  const auto [end, error] = std::from_chars(name.data() + start + separator.size(), last, index);
+  return error == std::errc() && end == last ? std::optional(index) : std::nullopt;
 }
 
 std::size_t listsIn(const Shape& shape) {

@@ -40,6 +40,8 @@ struct NamedTensor {
   /// The elements, in row-major order: `strings` for BYTES, else `tensor`.
   Tensor tensor{};
   std::vector<std::string> strings{};
+  /// Whether the client has shown that the strings are bytes, even if they could be read as text.
+  bool isBinary = false;
 
   std::size_t count() const noexcept {
     return datatype ? static_cast<std::size_t>(tensor.numel()) : strings.size();
@@ -52,10 +54,23 @@ struct TensorSpec {
   Datatype datatype{};
   Shape shape{};
   bool isOptional = false;
+  /// If not, the datatype and the shape mean nothing.
+  bool isKnown = true;
+  /// Whether a plain JSON value for this input must be made into a tensor.
+  bool isTensor = true;
+  /// An output's classes, by index.
+  std::vector<std::string> labels{};
 
   /// Empty if the tensor fits, else how it differs: "is INT64 [3], but ...".
   std::string mismatch(const NamedTensor& tensor) const;
 };
+
+/// The input that gets a request's only value: the first that is not optional. Null if there is
+/// none.
+const TensorSpec* mainInput(const std::vector<TensorSpec>& inputs);
+
+/// 1 for "INPUT__1". Triton's clients name tensors by their position like this.
+std::optional<std::size_t> indexInName(std::string_view name, std::string_view separator = "__");
 
 /// The first element with this `name`, or null.
 template <typename Named>

@@ -65,7 +65,9 @@ Value selectOutputs(const Value& result, const std::vector<TensorSpec>& specs) {
   Value::Entries selected;
   for (std::size_t i = 0; i < specs.size(); ++i) {
     auto found = named(specs[i].name);
-    if (found == arrays.end()) found = named("output_" + std::to_string(i));
+    if (found == arrays.end()) {
+      found = named("output_" + std::to_string(indexInName(specs[i].name).value_or(i)));
+    }
     if (found != arrays.end()) {
       selected.emplace_back(specs[i].name, found->second);
     } else if (!specs[i].isOptional) {

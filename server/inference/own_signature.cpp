@@ -112,14 +112,6 @@ bool hasNoElements(const Value& value) {
   return value.isList() && std::ranges::all_of(value.toList(), hasNoElements);
 }
 
-bool isOfScalars(std::string_view annotation) {
-  while (annotation.starts_with("list[") && annotation.ends_with(']')) {
-    annotation = annotation.substr(5, annotation.size() - 6);
-  }
-  constexpr std::string_view kScalars[] = {"str", "bytes", "int", "float", "bool"};
-  return std::ranges::count(kScalars, annotation) > 0;
-}
-
 const std::string* textIn(const Value& value) {
   if (value.isList()) return value.size() == 0 ? nullptr : textIn(value.toList()[0]);
   return value.isString() ? &value.toString() : value.isBytes() ? &value.toBytes() : nullptr;
@@ -133,9 +125,8 @@ OwnSignature::OwnSignature(const Signature& signature) : example_(signature.exam
     const bool isVariadic =
         parameter.kind == Kind::VarPositional || parameter.kind == Kind::VarKeyword;
     if (!isVariadic) names_.push_back(parameter.name);
-    takesAnyName_ = takesAnyName_ || isVariadic;
-    describesInputs_ = describesInputs_ && !isVariadic &&
-                       (parameter.hasDefault || isOfScalars(parameter.annotation));
+    // The items of a list or a dict of tensors have names of their own.
+    takesAnyName_ = takesAnyName_ || isVariadic || parameter.annotation.ends_with("Tensor]");
   }
   for (const Signature::Output& output : signature.outputs) {
     outputs_.push_back({output.name, output.dtype, output.shape});

@@ -16,11 +16,6 @@ class OwnSignature {
  public:
   explicit OwnSignature(const Signature& signature);
 
-  /// Empty unless the model says what they are.
-  const std::vector<TensorSpec>& outputs() const noexcept { return outputs_; }
-  /// Whether the annotations give each input's type, so that a call can show nothing more.
-  bool describesInputs() const noexcept { return describesInputs_; }
-
   /// Real text or a real image for each parameter that needs one. Empty if that is not known.
   const Kwargs& example() const noexcept { return example_; }
   /// Puts the example's text or image into each BYTES input that has only empty elements.
@@ -37,7 +32,6 @@ class OwnSignature {
  private:
   std::vector<std::string> names_;
   bool takesAnyName_ = false;
-  bool describesInputs_ = true;
   std::vector<TensorSpec> outputs_;
   Kwargs example_;
 };

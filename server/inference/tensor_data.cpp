@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "server/errors.h"
+#include "server/inference/values.h"
 
 namespace pyplex::server {
 namespace {
@@ -120,8 +121,10 @@ void readBinaryStrings(NamedTensor& input, std::size_t count, std::string_view b
 }  // namespace
 
 void readJsonData(NamedTensor& input, std::size_t count, Json data) {
-  const std::vector<Json> rows = innermostArrays(input, count, data);
+  const auto rows = data.isArray() ? innermostArrays(input, count, data) : std::vector<Json>();
   const auto readEach = [&](auto store) {
+    if (!data.isArray() && count != 1) refuse(input, "its data is no array");
+    if (!data.isArray() && !store(0, data)) refuseElement(input, 0, data);
     std::size_t index = 0;
     for (const Json row : rows) {
       for (const Json item : row) {
@@ -132,9 +135,15 @@ void readJsonData(NamedTensor& input, std::size_t count, Json data) {
   };
   if (!input.datatype) {
     return readEach([&](std::size_t, Json item) {
-      const auto text = item.asString();
-      if (text) input.strings.emplace_back(*text);
-      return text.has_value();
+      if (const auto text = item.asString()) {
+        input.strings.emplace_back(*text);
+      } else if (auto bytes = readBase64Object(item)) {
+        input.strings.push_back(std::move(*bytes));
+        input.isBinary = true;
+      } else {
+        return false;
+      }
+      return true;
     });
   }
   input.tensor = Tensor::empty(input.shape, *input.datatype);
@@ -169,13 +178,13 @@ void readBinaryData(NamedTensor& input, std::size_t count, std::span<char> bytes
   std::copy(bytes.begin(), bytes.end(), static_cast<char*>(input.tensor.data()));
 }
 
-void writeJsonData(JsonWriter& json, const NamedTensor& output) {
-  json.beginArray();
+void writeJsonElements(JsonWriter& json, const NamedTensor& output) {
   for (const std::string& text : output.strings) {
     if (!base::isUtf8(text)) {
-      throw RequestError("output " + base::inQuotes(output.name) +
-                         " holds bytes that are not UTF-8, which " +
-                         "JSON cannot carry. Ask for it with the parameter binary_data");
+      throw RequestError(
+          "output " + base::inQuotes(output.name) + " holds bytes that are not UTF-8, which " +
+          "JSON cannot carry. Ask for it with the parameter binary_data, or with the "
+          "content_type base64");
     }
     json.string(text);
   }
@@ -197,7 +206,6 @@ void writeJsonData(JsonWriter& json, const NamedTensor& output) {
       }
     });
   }
-  json.endArray();
 }
 
 std::size_t binarySize(const NamedTensor& output) {

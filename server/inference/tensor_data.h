@@ -16,14 +16,15 @@ namespace pyplex::server {
 // `count` elements. They allocate only in proportion to the data that was sent, and they throw
 // RequestError.
 
-/// The data may be flat, or nested as the shape is.
+/// The data may be flat, or nested as the shape is. One element needs no array around it.
 void readJsonData(NamedTensor& input, std::size_t count, Json data);
 /// If `bytes` are aligned for the type, the tensor uses them with no copy, and keeps `owner`.
 void readBinaryData(NamedTensor& input, std::size_t count, std::span<char> bytes,
                     std::shared_ptr<void> owner);
 
-/// Writes a flat array.
-void writeJsonData(JsonWriter& json, const NamedTensor& output);
+/// Writes the elements, with no brackets around them. Throws RequestError for bytes that are not
+/// text.
+void writeJsonElements(JsonWriter& json, const NamedTensor& output);
 std::size_t binarySize(const NamedTensor& output);
 void appendBinaryData(std::string& body, const NamedTensor& output);
 

@@ -61,6 +61,9 @@ std::optional<T> getWhole(const Json& json) noexcept {
 }  // namespace
 
 bool Json::isNull() const noexcept { return elementOf(*this).is_null(); }
+bool Json::isFloat() const noexcept {
+  return elementOf(*this).type() == simdjson::dom::element_type::DOUBLE;
+}
 bool Json::isArray() const noexcept { return elementOf(*this).is_array(); }
 bool Json::isObject() const noexcept { return elementOf(*this).is_object(); }
 
@@ -96,7 +99,7 @@ Json Json::toArray(std::string_view what) const {
   return *this;
 }
 
-Json::Members Json::toMembers(std::string_view what) const {
+Json::Members Json::toMembers(std::string_view what, Nulls nulls) const {
   const auto object = get<simdjson::dom::object>(*this);
   if (!object) refuse(what, "an object");
   if (object->size() > kMaxMembers) {
@@ -109,7 +112,8 @@ Json::Members Json::toMembers(std::string_view what) const {
     if (findMember(members, key)) {
       throw RequestError(std::string(what) + " has the key " + base::inQuotes(key) + " twice");
     }
-    if (!value.is_null()) members.emplace_back(key, JsonAccess::wrap<Json>(value));
+    if (value.is_null() && nulls == Nulls::LeftOut) continue;
+    members.emplace_back(key, JsonAccess::wrap<Json>(value));
   }
   return members;
 }

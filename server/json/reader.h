@@ -20,8 +20,11 @@ class Json {
  public:
   class Iterator;
   using Members = std::vector<std::pair<std::string_view, Json>>;
+  enum class Nulls : std::uint8_t { LeftOut, Kept };
 
   bool isNull() const noexcept;
+  /// Whether it is a number with a fraction or an exponent, such as 1.0.
+  bool isFloat() const noexcept;
   bool isArray() const noexcept;
   bool isObject() const noexcept;
 
@@ -36,8 +39,8 @@ class Json {
   std::string_view toString(std::string_view what) const;
   /// A whole number that is `min` or more.
   std::int64_t toInt(std::string_view what, std::int64_t min) const;
-  /// An object's members, without the null ones. It refuses a key that comes twice.
-  Members toMembers(std::string_view what) const;
+  /// An object's members. It refuses a key that comes twice.
+  Members toMembers(std::string_view what, Nulls nulls = Nulls::LeftOut) const;
   /// Checks that this value is an array, and returns it to loop over.
   Json toArray(std::string_view what) const;
   /// Throws "<what> must be <expected>, and is <this value>".

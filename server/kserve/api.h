@@ -1,36 +1,17 @@
-// What each of the protocol's endpoints does.
+// What each HTTP endpoint does.
 #pragma once
 
-#include <atomic>
-#include <functional>
-#include <memory>
-
-#include "base/task_queue.h"
 #include "server/http/message.h"
 #include "server/json/reader.h"
 #include "server/kserve/route.h"
-#include "server/repository/model_manager.h"
+#include "server/service/service.h"
 
 namespace pyplex::server {
 
 /// Any thread may call it. It must outlive the tasks that it posts.
 class Api final : public Handler {
  public:
-  struct Services {
-    const ServerOptions& options;
-    Metrics& metrics;
-    const BodyBudget& bodies;
-    const BodyBudget& responses;
-    InterpreterPools& pools;
-    ModelManager& models;
-    /// For work that would hold up a network thread.
-    base::TaskQueue& workers;
-  };
-
-  explicit Api(Services services) : services_(services) {}
-
-  /// From now on the server says that it is not ready, though it still serves.
-  void announceStop() noexcept { isStopping_ = true; }
+  explicit Api(const Service& service) : service_(service) {}
 
   std::optional<Response> checkHeaders(const Request& request) override;
   void handle(Request request, Reply reply) override;
@@ -42,20 +23,19 @@ class Api final : public Handler {
   /// replies or throws.
   using SlowEndpoint = void (Api::*)(const Route&, const Json::Members&, const Reply&) const;
 
-  bool isAuthorized(const Request& request) const;
+  /// It either replies or throws.
+  void serve(const Route& route, Request request, const Reply& reply) const;
   /// Has a worker parse the body and run the endpoint.
-  void runOnWorker(SlowEndpoint endpoint, const Route& route, Request request, const Reply& reply);
+  void runOnWorker(SlowEndpoint endpoint, const Route& route, Request request,
+                   const Reply& reply) const;
 
-  Response live() const;
-  Response ready() const;
   Response modelReady(const Route& route) const;
   Response metrics() const;
   void index(const Route& route, const Json::Members& members, const Reply& reply) const;
   void load(const Route& route, const Json::Members& members, const Reply& reply) const;
   void unload(const Route& route, const Json::Members& members, const Reply& reply) const;
 
-  const Services services_;
-  std::atomic<bool> isStopping_{false};
+  const Service& service_;
 };
 
 }  // namespace pyplex::server

@@ -1,63 +1,25 @@
 #include "server/kserve/documents.h"
 
 #include "server/json/writer.h"
+#include "server/seconds.h"
+#include "server/service/descriptions.h"
 
 namespace pyplex::server {
 namespace {
 
-void writeTensor(JsonWriter& json, std::string_view name, std::string_view datatype,
-                 const Shape& shape) {
-  json.beginObject().key("name").string(name).key("datatype").string(datatype);
-  json.key("shape").numbers(shape).endObject();
-}
-
 void writeSpecs(JsonWriter& json, const std::vector<TensorSpec>& specs) {
+  json.beginArray();
   for (const TensorSpec& spec : specs) {
-    writeTensor(json, spec.name, datatypeName(spec.datatype), spec.shape);
+    json.beginObject().key("name").string(spec.name).key("datatype").string(datatypeNameOf(spec));
+    json.key("shape").numbers(spec.shape).endObject();
   }
+  json.endArray();
 }
 
-/// All that is known of an input before any call is its name and its annotation.
-void writeParameter(JsonWriter& json, const Binder::Parameter& parameter) {
-  const std::string& leaf = parameter.leaf;
-  const char* datatype = leaf.empty()      ? "UNKNOWN"
-                         : leaf == "int"   ? "INT64"
-                         : leaf == "float" ? "FP64"
-                         : leaf == "bool"  ? "BOOL"
-                                           : "BYTES";
-  const Shape shape = leaf.empty()               ? Shape{-1}
-                      : parameter.listDepth == 0 ? Shape{1}
-                                                 : Shape(parameter.listDepth, -1);
-  writeTensor(json, parameter.name, datatype, shape);
-}
-
-const char* platformOf(PackageKind kind) {
-  switch (kind) {
-    case PackageKind::TorchPackage:
-      return "pytorch_package";
-    case PackageKind::TorchScript:
-      return "pytorch_torchscript";
-    case PackageKind::Script:
-      return "python";
-    case PackageKind::Pretrained:
-      return "huggingface";
-    case PackageKind::ExportedProgram:
-      break;
-  }
-  return "pytorch_export";
-}
-
-const char* stateName(ModelState state) {
-  switch (state) {
-    case ModelState::Ready:
-      return "READY";
-    case ModelState::Loading:
-      return "LOADING";
-    case ModelState::Failed:
-    case ModelState::Unloaded:
-      break;
-  }
-  return "UNAVAILABLE";
+/// Leaves the object open.
+void beginConfigTensor(JsonWriter& json, const TensorSpec& spec, std::size_t maxBatchSize) {
+  json.beginObject().key("name").string(spec.name).key("data_type").string(configTypeOf(spec));
+  json.key("dims").numbers(dimsOf(spec, maxBatchSize));
 }
 
 }  // namespace
@@ -65,7 +27,8 @@ const char* stateName(ModelState state) {
 std::string serverMetadata() {
   JsonWriter json;
   json.beginObject().key("name").string("pyplex").key("version").string(version());
-  json.key("extensions").beginArray().string("binary_tensor_data").string("model_repository");
+  json.key("extensions").beginArray();
+  for (const std::string_view extension : kExtensions) json.string(extension);
   return json.endArray().endObject().take();
 }
 
@@ -75,13 +38,53 @@ std::string modelMetadata(const Model& model, const ModelManager::Versions& vers
   for (auto at = versions.rbegin(); at != versions.rend(); ++at) {
     json.string((*at)->files().version);
   }
-  json.endArray().key("platform").string(platformOf(model.kind())).key("inputs").beginArray();
-  const Model::Specs specs = model.specs();
-  writeSpecs(json, specs.inputs);
-  if (specs.inputs.empty()) {
-    for (const Binder::Parameter& parameter : model.parameters()) writeParameter(json, parameter);
+  json.endArray().key("platform").string(platformOf(model.kind()));
+  writeSpecs(json.key("inputs"), model.inputs());
+  writeSpecs(json.key("outputs"), model.outputs());
+  return json.endObject().take();
+}
+
+std::string modelConfiguration(const Model& model) {
+  const std::uint64_t maxBatchSize = maxBatchSizeOf(model);
+  JsonWriter json;
+  json.beginObject().key("name").string(model.name());
+  json.key("platform").string(platformOf(model.kind())).key("backend").string("pyplex");
+  json.key("max_batch_size").number(maxBatchSize).key("input").beginArray();
+  for (const TensorSpec& spec : model.inputs()) {
+    beginConfigTensor(json, spec, maxBatchSize);
+    json.key("format").string("FORMAT_NONE").key("optional").boolean(spec.isOptional).endObject();
   }
-  writeSpecs(json.endArray().key("outputs").beginArray(), specs.outputs);
+  json.endArray().key("output").beginArray();
+  for (const TensorSpec& spec : model.outputs()) {
+    beginConfigTensor(json, spec, maxBatchSize);
+    json.endObject();
+  }
+  json.endArray();
+  if (maxBatchSize > 0) {
+    json.key("dynamic_batching").beginObject().key("max_queue_delay_microseconds");
+    json.number(toMicroseconds(model.batching()->maxWait)).endObject();
+  }
+  json.key("model_transaction_policy").beginObject().key("decoupled").boolean(model.yields());
+  return json.endObject().endObject().take();
+}
+
+std::string modelStatistics(const ModelManager::Versions& versions) {
+  JsonWriter json;
+  json.beginObject().key("model_stats").beginArray();
+  for (const auto& model : versions) {
+    const Statistics& statistics = model->statistics();
+    json.beginObject().key("name").string(model->name());
+    json.key("version").string(model->files().version);
+    json.key("last_inference").number(statistics.lastInference.load());
+    json.key("inference_count").number(statistics.inferences.load());
+    json.key("execution_count").number(statistics.executions.load());
+    json.key("inference_stats").beginObject();
+    for (const auto& [name, count, nanoseconds] : totalsOf(statistics)) {
+      json.key(name).beginObject().key("count").number(count);
+      json.key("ns").number(nanoseconds).endObject();
+    }
+    json.endObject().key("batch_stats").beginArray().endArray().endObject();
+  }
   return json.endArray().endObject().take();
 }
 

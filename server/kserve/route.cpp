@@ -21,6 +21,16 @@ constexpr RouteRule kRoutes[] = {
     {"v2/models/*/versions/*/infer", Endpoint::Infer, Method::Post, Permission::Token},
     {"v2/models/*/ready", Endpoint::ModelReady, Method::Get, Permission::None},
     {"v2/models/*/versions/*/ready", Endpoint::ModelReady, Method::Get, Permission::None},
+    {"v2/models/*/generate", Endpoint::Generate, Method::Post, Permission::Token},
+    {"v2/models/*/versions/*/generate", Endpoint::Generate, Method::Post, Permission::Token},
+    {"v2/models/*/generate_stream", Endpoint::GenerateStream, Method::Post, Permission::Token},
+    {"v2/models/*/versions/*/generate_stream", Endpoint::GenerateStream, Method::Post,
+     Permission::Token},
+    {"v2/models/*/config", Endpoint::ModelConfig, Method::Get, Permission::Token},
+    {"v2/models/*/versions/*/config", Endpoint::ModelConfig, Method::Get, Permission::Token},
+    {"v2/models/*/stats", Endpoint::ModelStatistics, Method::Get, Permission::Token},
+    {"v2/models/*/versions/*/stats", Endpoint::ModelStatistics, Method::Get, Permission::Token},
+    {"v2/models/stats", Endpoint::AllStatistics, Method::Get, Permission::Token},
     {"v2/models/*", Endpoint::ModelMetadata, Method::Get, Permission::Token},
     {"v2/models/*/versions/*", Endpoint::ModelMetadata, Method::Get, Permission::Token},
     {"v2/health/live", Endpoint::Live, Method::Get, Permission::None},
@@ -29,6 +39,9 @@ constexpr RouteRule kRoutes[] = {
     {"v2/repository/index", Endpoint::Index, Method::Post, Permission::Token},
     {"v2/repository/models/*/load", Endpoint::Load, Method::Post, Permission::AllowLoad},
     {"v2/repository/models/*/unload", Endpoint::Unload, Method::Post, Permission::AllowLoad},
+    {"v1/embeddings", Endpoint::OpenAiEmbeddings, Method::Post, Permission::Token},
+    {"v1/models", Endpoint::OpenAiModels, Method::Get, Permission::Token},
+    {"v1/models/*", Endpoint::OpenAiModel, Method::Get, Permission::Token},
     {"metrics", Endpoint::Metrics, Method::Get, Permission::Token},
 };
 
@@ -70,7 +83,7 @@ bool matches(std::string_view pattern, std::string_view path, Route& route) {
 Route findRoute(std::string_view target) {
   std::string_view path = base::takeUntil(target, '?');
   // A request that was meant for a proxy starts with the scheme and the host.
-  if (path.starts_with("http://")) {
+  if (path.starts_with("http://") || path.starts_with("https://")) {
     takeSegment(path);
     takeSegment(path);
   }

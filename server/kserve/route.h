@@ -15,10 +15,18 @@ enum class Endpoint : std::uint8_t {
   ServerMetadata,
   ModelMetadata,
   Metrics,
+  ModelConfig,
+  ModelStatistics,
+  AllStatistics,
   Infer,
+  Generate,
+  GenerateStream,
   Index,
   Load,
   Unload,
+  OpenAiEmbeddings,
+  OpenAiModels,
+  OpenAiModel,
 };
 
 /// Get includes HEAD.

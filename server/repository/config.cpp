@@ -31,13 +31,15 @@ double readSeconds(Json value, std::string_view key) {
 }
 
 std::vector<TensorSpec> readSignature(Json array, const std::string& key) {
+  std::vector<std::string> known{"name", "datatype", "shape", "optional"};
+  if (key == "outputs") known.emplace_back("labels");
   std::vector<TensorSpec> specs;
   for (const Json item : array.toArray(key)) {
     if (specs.size() == kMaxTensors) {
       throw RequestError(key + " has more than " + std::to_string(kMaxTensors) + " entries");
     }
     const std::string what = key + "[" + std::to_string(specs.size()) + "]";
-    const Json::Members members = settingsOf(item, what, {"name", "datatype", "shape", "optional"});
+    const Json::Members members = settingsOf(item, what, known);
     TensorSpec spec{std::string(requireMember(members, "name", what).toString(what + ".name"))};
     const std::string datatype = what + ".datatype";
     spec.datatype =
@@ -45,6 +47,11 @@ std::vector<TensorSpec> readSignature(Json array, const std::string& key) {
     spec.shape = readShape(requireMember(members, "shape", what), what + ".shape", -1);
     if (const auto optional = findMember(members, "optional")) {
       spec.isOptional = optional->toBool(what + ".optional");
+    }
+    if (const auto labels = findMember(members, "labels")) {
+      for (const Json label : labels->toArray(what + ".labels")) {
+        spec.labels.emplace_back(label.toString("each of " + what + ".labels"));
+      }
     }
     if (findNamed(specs, spec.name) != nullptr) {
       throw RequestError(key + " names " + base::inQuotes(spec.name) + " twice");

@@ -11,6 +11,7 @@
 #include <memory>
 
 #include "base/model_paths.h"
+#include "base/real_path.h"
 #include "base/text.h"
 #include "server/errors.h"
 
@@ -155,7 +156,7 @@ std::string stampOf(const fs::path& model, const fs::path& config) {
 
 void checkInside(const fs::path& path, const std::string& boundary) {
   if (boundary.empty() || path.empty()) return;
-  const fs::path within = fs::weakly_canonical(path).lexically_relative(fs::canonical(boundary));
+  const fs::path within = base::realPath(path).lexically_relative(base::realPath(boundary));
   if (within.empty() || *within.begin() == "..") {
     throw Error(path.native() + " is a link that leads out of the model repository");
   }

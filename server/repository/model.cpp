@@ -2,8 +2,10 @@
 
 #include <pyplex/errors.h>
 
+#include <algorithm>
 #include <utility>
 
+#include "base/text.h"
 #include "server/errors.h"
 #include "server/repository/isolation.h"
 #include "server/repository/triton.h"
@@ -22,6 +24,16 @@ std::vector<TensorSpec> specsOf(const std::vector<NamedTensor>& tensors) {
   return specs;
 }
 
+std::vector<TensorSpec> specsOf(const std::vector<Signature::Output>& arrays) {
+  std::vector<TensorSpec> specs;
+  specs.reserve(arrays.size());
+  for (const auto& [name, dtype, shape] : arrays) {
+    specs.push_back(
+        {.name = name, .datatype = dtype, .shape = shape, .isKnown = !datatypeName(dtype).empty()});
+  }
+  return specs;
+}
+
 }  // namespace
 
 Model::Model(std::string name, VersionFiles files, ModelConfig config, const ServerOptions& options,
@@ -30,7 +42,7 @@ Model::Model(std::string name, VersionFiles files, ModelConfig config, const Ser
       files_(std::move(files)),
       config_(std::move(config)),
       metrics_(std::move(metrics)),
-      specs_{config_.inputs, config_.outputs} {
+      hasStrictNames_(options.strictNames) {
   config_.requestTimeout = config_.requestTimeout.value_or(options.requestTimeout);
   const double loadTimeout = config_.loadTimeout.value_or(options.loadTimeout);
   config_.imports.insert(config_.imports.begin(), options.imports.begin(), options.imports.end());
@@ -69,6 +81,7 @@ void Model::load(const Package& package, LoadOptions options) {
   callable_ = package.load(options);
   const TritonBackend triton = adoptTritonConfig(kind_, callable_.acquireSession().self(), config_);
   batchesRequests_ = triton == TritonBackend::Python && config_.batching;
+  tokenCounter_ = TokenCounter(name_, callable_);
   if (!config_.method.empty()) callable_ = callable_.method(config_.method);
   Signature signature;
   try {
@@ -76,12 +89,14 @@ void Model::load(const Package& package, LoadOptions options) {
   } catch (const InvalidArgument& error) {
     throw Error(error.summary() + ". Set \"pickle\" or \"method\" for this model");
   }
-  binder_ = Binder(signature, config_.inputs);
-  specs_.inputs = config_.inputs;
+  binder_ = Binder(signature, config_.inputs, hasStrictNames_);
+  // For now these are only the file's. warmUp() completes them.
+  inputs_ = specsOf(signature.inputs);
+  outputs_ = config_.outputs.empty() ? specsOf(signature.outputs) : config_.outputs;
+  yields_ = signature.yields;
   if (kind_ == PackageKind::Script || kind_ == PackageKind::Pretrained ||
       triton != TritonBackend::None) {
     own_.emplace(signature);
-    if (specs_.outputs.empty()) specs_.outputs = own_->outputs();
     if (!config_.batching && signature.batchRows > 0) {
       config_.batching = BatchingConfig{.maxSize = signature.batchRows, .maxWait = 0};
     }
@@ -98,7 +113,7 @@ void Model::warmUp(const WarmUpOptions& options) {
   std::vector<WarmUpSample> samples;
   for (std::vector<NamedTensor>& inputs : requests) {
     if (own_ && usesExample) own_->fillEmptyText(inputs);
-    Call call = binder_.bind(inputs);
+    Call call = binder_.bind({inputs});
     samples.push_back({std::move(call.args), std::move(call.kwargs)});
   }
   if (usesExample && (config_.inputs.empty() || requests.empty())) {
@@ -109,10 +124,23 @@ void Model::warmUp(const WarmUpOptions& options) {
     samples.push_back({{}, own_->example()});
     requests.emplace_back();
   }
-  const std::vector<Value> results = callable_.warmUpWith(samples, options);
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    inferSignature(specsOf(requests[i]), toOutputs(select_(results[i]), config_.outputs));
+  // Calling a generator runs none of its code, so it is run to its end instead, in one interpreter.
+  std::vector<Value> results =
+      callable_.warmUpWith(yields_ ? std::vector<WarmUpSample>() : samples, options);
+  for (const WarmUpSample& sample : yields_ ? samples : std::vector<WarmUpSample>()) {
+    ResultStream items =
+        callable_.stream(sample.args, sample.kwargs, CallOptions::withTimeout(*options.timeout));
+    if (std::optional<Value> first = items.next()) results.push_back(std::move(*first));
+    while (items.next()) continue;
   }
+  for (const Value& result : results) {
+    const Outputs outputs = outputsOfItem(result);
+    if (outputs_.empty()) outputs_ = specsOf(outputs);
+  }
+  // The longest request shows the most of the optional inputs.
+  const auto longest = std::ranges::max_element(requests, {}, &std::vector<NamedTensor>::size);
+  if (inputs_.empty() && longest != requests.end()) inputs_ = specsOf(*longest);
+  inputs_ = binder_.describe(inputs_);
 }
 
 std::function<Value(const Value&)> Model::selector() const {
@@ -124,7 +152,12 @@ std::function<Value(const Value&)> Model::selector() const {
 BatcherOptions Model::batcherOptions() const {
   // A batch may outlive the model, so these functions own what they use.
   BatcherOptions options{config_.batching->maxSize, fromSeconds(config_.batching->maxWait)};
-  if (!batchesRequests_) options.select = select_;
+  // Unlike onBatch, this also sees the requests that run alone.
+  options.select = [select = batchesRequests_ ? nullptr : select_,
+                    statistics = statistics_](const Value& result) {
+    ++statistics->executions;
+    return select ? select(result) : result;
+  };
   options.splitLargeCalls = true;
   options.onBatch = [metrics = metrics_](std::size_t rows) { metrics->observeBatch(rows); };
   options.onUnbatchable = [name = name_](bool isFinal) {
@@ -138,23 +171,40 @@ BatcherOptions Model::batcherOptions() const {
   return options;
 }
 
-Model::Specs Model::specs() const {
-  const std::lock_guard lock(mutex_);
-  return specs_;
+void Model::logOnce(const std::string& warning) {
+  constexpr std::size_t kMaxWarnings = 16;
+  {
+    const std::lock_guard lock(mutex_);
+    if (warnings_.size() == kMaxWarnings || std::ranges::count(warnings_, warning) > 0) return;
+    warnings_.push_back(warning);
+  }
+  log(LogLevel::Warning, "binding_in_doubt", {{"model", name_}, {"message", warning}});
 }
 
-void Model::inferSignature(const std::vector<TensorSpec>& inputs, const Outputs& outputs) {
-  const std::lock_guard lock(mutex_);
-  if (hasInferredSignature_.exchange(true)) return;
-  if (specs_.inputs.empty() && !(own_ && own_->describesInputs())) specs_.inputs = inputs;
-  if (specs_.outputs.empty()) specs_.outputs = specsOf(outputs);
+Call Model::bind(Inputs inputs, const Reserve& reserve) {
+  if (own_ && config_.inputs.empty()) own_->checkNames(inputs.tensors);
+  Call call = binder_.bind(std::move(inputs), reserve);
+  if (!call.warning.empty()) logOnce(call.warning);
+  if (batcher_ && kind_ == PackageKind::Pretrained) repeatSingleRows(call, reserve);
+  return call;
 }
 
-void Model::infer(std::vector<NamedTensor> inputs, const Reserve& reserve,
-                  const CallOptions& options, Done done) {
-  auto receive = [this, done = std::move(done),
-                  inputSpecs = hasInferredSignature_ ? std::vector<TensorSpec>() : specsOf(inputs)](
-                     const Value& result, std::exception_ptr error) {
+ResultStream Model::stream(Call call, CallOptions options) const {
+  options.streamsOnlyIterators = true;
+  return callable_.streamAsync(std::move(call.args), std::move(call.kwargs), options);
+}
+
+Outputs Model::outputsOfItem(const Value& item) const {
+  return toOutputs(select_(item), config_.outputs);
+}
+
+void Model::infer(Call call, const CallOptions& options, Done done) {
+  if (yields_) {
+    throw RequestError("model " + base::inQuotes(name_) +
+                       " is a generator. Call it with generate " +
+                       "or generate_stream, or with gRPC's ModelStreamInfer");
+  }
+  auto receive = [this, done = std::move(done)](const Value& result, std::exception_ptr error) {
     Outputs outputs;
     try {
       if (!error) {
@@ -163,17 +213,13 @@ void Model::infer(std::vector<NamedTensor> inputs, const Reserve& reserve,
                             : batcher_       ? result
                                              : select_(result),
                             config_.outputs);
-        if (!hasInferredSignature_) inferSignature(inputSpecs, outputs);
       }
     } catch (const std::exception&) {
       error = std::current_exception();
     }
     done(std::move(outputs), error);
   };
-  if (own_ && config_.inputs.empty()) own_->checkNames(inputs);
-  Call call = binder_.bind(std::move(inputs), reserve);
   if (batchesRequests_) call = asTritonRequest(std::move(call));
-  if (batcher_ && kind_ == PackageKind::Pretrained) repeatSingleRows(call, reserve);
   const auto callAsync = [&](const auto& target) {
     target.callAsync(std::move(call.args), std::move(call.kwargs), options, std::move(receive));
   };

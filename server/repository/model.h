@@ -17,6 +17,9 @@
 #include "server/inference/own_signature.h"
 #include "server/pools/interpreter_pools.h"
 #include "server/repository/files.h"
+#include "server/repository/statistics.h"
+#include "server/repository/token_counter.h"
+#include "server/seconds.h"
 #include "server/telemetry/metrics.h"
 
 namespace pyplex::server {
@@ -24,11 +27,6 @@ namespace pyplex::server {
 /// One version of a model, loaded and warm in every interpreter. Any thread may use or drop it.
 class Model {
  public:
-  struct Specs {
-    std::vector<TensorSpec> inputs;
-    std::vector<TensorSpec> outputs;
-  };
-
   /// Receives a call's outputs or else its error, once. The outputs may alias a model's buffers, so
   /// they are only sure to stay as they are until it returns.
   using Done = std::function<void(Outputs outputs, const std::exception_ptr& error)>;
@@ -47,14 +45,27 @@ class Model {
   /// In seconds.
   double requestTimeout() const noexcept { return *config_.requestTimeout; }
 
-  const std::vector<Binder::Parameter>& parameters() const noexcept { return binder_.parameters(); }
-  /// What the configuration says, else what the first call that succeeded showed, else nothing.
-  Specs specs() const;
+  Statistics& statistics() const noexcept { return *statistics_; }
+  /// In milliseconds since 1970.
+  std::uint64_t loadedAt() const noexcept { return loadedAt_; }
 
-  /// Returns at once. `done` must keep this model alive. If the inputs do not fit or the call
-  /// cannot be queued, it throws and never calls `done`.
-  void infer(std::vector<NamedTensor> inputs, const Reserve& reserve, const CallOptions& options,
-             Done done);
+  // What the configuration, the file, the annotations and the warm-up tell. No request changes it.
+  const std::vector<TensorSpec>& inputs() const noexcept { return inputs_; }
+  const std::vector<TensorSpec>& outputs() const noexcept { return outputs_; }
+  /// Whether it is known to be a generator.
+  bool yields() const noexcept { return yields_; }
+  const std::optional<BatchingConfig>& batching() const noexcept { return config_.batching; }
+  bool hasParameter(std::string_view name) const { return binder_.hasParameter(name); }
+  const TokenCounter& tokenCounter() const noexcept { return tokenCounter_; }
+
+  /// Throws RequestError if the inputs do not fit.
+  Call bind(Inputs inputs, const Reserve& reserve);
+  /// Returns at once. `done` must keep this model alive. If the call cannot be queued, it throws
+  /// and never calls `done`.
+  void infer(Call call, const CallOptions& options, Done done);
+  /// The same for a generator. Any other result is the stream's one item.
+  ResultStream stream(Call call, CallOptions options) const;
+  Outputs outputsOfItem(const Value& item) const;
   /// Throws RequestError if the queue is full. The place must not outlive the model.
   InterpreterPool::Admission admit() { return pool_->admit(admitted_); }
   Snapshot::Version snapshot() const {
@@ -68,8 +79,8 @@ class Model {
   BatcherOptions batcherOptions() const;
   /// selectOutputs for this model. It owns what it uses, since a batch may outlive the model.
   std::function<Value(const Value&)> selector() const;
-  /// Fills in what the configuration left out, from the first call that succeeds.
-  void inferSignature(const std::vector<TensorSpec>& inputs, const Outputs& outputs);
+  /// Logs the first few different warnings, since a client repeats its mistake in every request.
+  void logOnce(const std::string& warning);
 
   const std::string name_;
   const VersionFiles files_;
@@ -77,6 +88,7 @@ class Model {
   PoolUse pool_;
   const std::shared_ptr<ModelMetrics> metrics_;
   const std::shared_ptr<CallMetrics> callMetrics_ = std::make_shared<CallMetrics>();
+  const bool hasStrictNames_;
   PackageKind kind_{};
   ReplicatedObj callable_;
   Binder binder_;
@@ -88,10 +100,16 @@ class Model {
   bool batchesRequests_ = false;
   std::atomic<std::size_t> admitted_{0};
 
-  /// Guards specs_, and setting hasInferredSignature_.
-  mutable std::mutex mutex_;
-  Specs specs_;
-  std::atomic<bool> hasInferredSignature_{false};
+  const std::shared_ptr<Statistics> statistics_ = std::make_shared<Statistics>();
+  const std::uint64_t loadedAt_ = millisecondsSince1970();
+  std::vector<TensorSpec> inputs_;
+  std::vector<TensorSpec> outputs_;
+  bool yields_ = false;
+  TokenCounter tokenCounter_;
+
+  /// Guards warnings_.
+  std::mutex mutex_;
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace pyplex::server

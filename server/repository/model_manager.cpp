@@ -63,8 +63,14 @@ ModelManager::ModelManager(const ServerOptions& options, InterpreterPools& pools
     : options_(options),
       metrics_(metrics),
       services_{options, pools, metrics, disposer_.queue()},
-      sourcesAtStart_(sources()),
       loaders_(options.pool.interpreters + kSpareLoaders) {
+  for (const auto& [name, path] : options.models) entries_[name].isExpected = true;
+  if (!options.awaitsFiles) findAtStart();
+}
+
+void ModelManager::findAtStart() {
+  sourcesAtStart_ = sources();
+  const std::lock_guard lock(mutex_);
   for (const auto& [name, source] : sourcesAtStart_) entries_[name].isExpected = true;
 }
 

@@ -41,7 +41,7 @@ class ModelManager {
     std::string reason{};
   };
 
-  /// Finds the models, and loads none yet. Throws Error if it cannot read the repository.
+  /// Calls findAtStart(), unless the options say that the files come later.
   ModelManager(const ServerOptions& options, InterpreterPools& pools, Metrics& metrics);
 
   /// An empty version means the highest. Throws RequestError.
@@ -55,8 +55,10 @@ class ModelManager {
   /// The repository's index. It reads the disk, to include the models that are not loaded.
   std::vector<IndexEntry> index() const;
 
+  /// Finds the models, and loads none yet. Throws Error if it cannot read the repository.
+  void findAtStart();
   std::size_t countAtStart() const noexcept { return sourcesAtStart_.size(); }
-  /// Starts to load the models that the constructor found, and tells `done` of each.
+  /// Starts to load those models, and tells `done` of each.
   void loadAtStart(const Done& done);
   /// Reads the repository's folder, and starts to load a model again. Its new versions replace the
   /// old ones once they are all warm. If it throws, `done` is not called.
@@ -119,7 +121,8 @@ class ModelManager {
   Metrics& metrics_;
   base::TaskThreads disposer_;
   const RolloutServices services_;
-  const std::map<std::string, ModelSource> sourcesAtStart_;
+  /// Only the main thread uses it.
+  std::map<std::string, ModelSource> sourcesAtStart_;
 
   /// Guards the members below. No model loads under it, and no Done is called.
   mutable std::mutex mutex_;

@@ -29,6 +29,7 @@ def build():
         "CMAKE_PREFIX_PATH": TOOLCHAIN,
         "CMAKE_EXE_LINKER_FLAGS": f"{link},-rpath={GLIBC},-rpath={TOOLCHAIN}/lib",
         "PYPLEX_BUILD_SERVER": "ON",
+        "PYPLEX_BUILD_GRPC": "OFF",
         "PYPLEX_FIXTURE_CLANG": "OFF",  # It would link against this machine's glibc.
         "PYPLEX_PYTHONS": sys.executable,
         "PYPLEX_PYBIND11_INCLUDE_DIR": CACHE

@@ -20,6 +20,9 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ["PYPLEX_TEST_BUILD"])
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pyplex")
+# The programs of the page that runs other projects' clients, which scripts/test --full installs.
+PROGRAMS = {"serve-existing-clients": [CACHE / "client-tools/bin", CACHE / "perf-analyzer/bin"]}
 # The line before a block, its language and its code.
 BLOCK = re.compile(r"^(?:([^\n]*)\n\n)?```(\w+)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 # A command goes on over the indented lines after it.
@@ -43,14 +46,14 @@ def free_port() -> int:
         return listener.getsockname()[1]
 
 
-def run_in_one_shell(commands: list[str], folder: Path) -> None:
+def run_in_one_shell(commands: list[str], folder: Path, programs: list[Path]) -> None:
     """Leaves the files N.out, N.err and N.status in `folder`, for the command at each index N."""
     script = "".join(
         f"{{ {command}\n}} >{index}.out 2>{index}.err; echo $? >{index}.status\n"
         for index, command in enumerate(commands)
     )
     path = os.pathsep.join(
-        [str(BUILD / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]]
+        map(str, [BUILD / "bin", *programs, Path(sys.executable).parent, os.environ["PATH"]])
     )
     variables = {**os.environ, "PATH": path, "no_proxy": "*", "PYTHONDONTWRITEBYTECODE": "1"}
     shell = subprocess.Popen(
@@ -77,12 +80,13 @@ def test_a_page_quotes_its_examples_exactly(page: Path) -> None:
 
 @each_page
 def test_the_commands_print_what_the_page_says(page: Path, tmp_path: Path) -> None:
-    # The server's usual port may be taken.
-    steps = steps_of(re.sub(r"\b8000\b", str(free_port()), page.read_text()))
+    # The server's usual ports may be taken.
+    ports = {usual: str(free_port()) for usual in ("8000", "8001")}
+    steps = steps_of(re.sub(r"\b800[01]\b", lambda usual: ports[usual[0]], page.read_text()))
     assert steps
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "build").symlink_to(BUILD)
-    run_in_one_shell([command for command, _ in steps], tmp_path)
+    run_in_one_shell([command for command, _ in steps], tmp_path, PROGRAMS.get(page.stem, []))
 
     for index, (command, expected) in enumerate(steps):
         out, err, status = (

@@ -1,6 +1,9 @@
 # One libFuzzer program for each thing that we parse. scripts/fuzz builds and runs them.
 
-set(fuzzers archive config elf ld_cache linking npy request)
+set(fuzzers archive config elf ld_cache linking npy request generate)
+if(PYPLEX_BUILD_GRPC)
+  list(APPEND fuzzers grpc)
+endif()
 
 # Any other build only tells clang-tidy how to compile them.
 if(NOT PYPLEX_SANITIZE MATCHES fuzzer-no-link)
@@ -52,6 +55,8 @@ set(ld_cache_parser pyplex_loader_parsers)
 set(linking_parser fuzzed_loader)
 set(npy_parser fuzzed_npy)
 set(request_parser fuzzed_protocol)
+set(generate_parser fuzzed_protocol)
+set(grpc_parser fuzzed_protocol)
 foreach(name IN LISTS fuzzers)
   add_executable(fuzz_${name} fuzz.cpp ${name}.cpp)
   pyplex_target(fuzz_${name})

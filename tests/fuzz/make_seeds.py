@@ -159,6 +159,12 @@ def request(work):
     options = {"id": "7", "outputs": outputs, "parameters": {"binary_data_output": False}}
     body = json.dumps({"inputs": TENSORS[:2], **options}).encode()
     yield body
+    named = [tensor(name, "FP32", [1, 2], [1, 2]) for name in ("INPUT__1", "rows.0", "dict.a")]
+    named.append(
+        tensor("texts", "BYTES", [1], ["/9g="]) | {"parameters": {"content_type": "base64"}}
+    )
+    classes = [{"name": "OUTPUT__0", "parameters": {"classification": 2}}]
+    yield json.dumps({"inputs": named, "outputs": classes, "parameters": {"count": 1}}).encode()
     for datatype, data in (("FP16", bytes(4)), ("BOOL", b"\0\1"), ("BYTES", b"\1\0\0\0a\0\0\0\0")):
         entries = [tensor("x", datatype, [2], binary_data_size=len(data))]
         entries += [tensor("y", "FP32", [1], binary_data_size=4)]
@@ -179,6 +185,49 @@ def request(work):
         yield post(data, f"Content-Encoding: {coding}")
 
 
+def generate(work):
+    for body in (
+        {"text_input": "a\n猫", "parameters": {"stream": False, "count": 3, "timeout": 10}},
+        {"x": [[1, 2.5], [3, 4]], "texts": ["a", {"b64": "/9g="}], "id": 7, "scale": "0.5"},
+        {"rows": [[1], [2]], "more": {"a": [None, True, 1e3]}, "blob": {"b64": "YQ"}},
+        {"model": "m", "input": ["a", "b"], "encoding_format": "base64", "dimensions": 2},
+        {"model": "m", "input": "a", "encoding_format": "float", "user": "u", "prompt_name": "q"},
+    ):
+        yield json.dumps(body).encode()
+
+
+def field(number, value):
+    """One field of Protocol Buffers, whose number, size or value must be below 128."""
+    if isinstance(value, int):
+        return bytes([number << 3, value])
+    return bytes([number << 3 | 2, len(value)]) + value
+
+
+def grpc(work):
+    def entry(number, key, value):
+        return field(number, field(1, key) + field(2, value))
+
+    def tensor(name, datatype, more=b""):
+        return field(5, field(1, name) + field(2, datatype) + field(3, b"\1\2") + more)
+
+    head = field(1, b"model") + field(2, b"1") + field(3, b"id") + entry(4, b"count", field(2, 3))
+    for datatype, number, data in (
+        (b"BOOL", 1, b"\0\1"),
+        (b"INT8", 2, b"\1\x7f"),
+        (b"INT64", 3, b"\1" + b"\xff" * 9 + b"\1"),
+        (b"UINT16", 4, b"\1\xff\1"),
+        (b"UINT64", 5, b"\1\2"),
+        (b"FP32", 6, struct.pack("<2f", 1, 2)),
+        (b"FP64", 7, struct.pack("<2d", 1, 2)),
+    ):
+        yield head + tensor(b"x", datatype, field(5, field(number, data)))
+    base64 = entry(4, b"content_type", field(3, b"base64"))
+    yield head + tensor(b"texts", b"BYTES", base64 + field(5, field(8, b"YQ==") * 2))
+    classes = field(6, field(1, b"x") + entry(2, b"classification", field(2, 1)))
+    raws = field(7, bytes(4)) + field(7, b"\1\0\0\0a\0\0\0\0")
+    yield head + tensor(b"x", b"FP16") + tensor(b"texts", b"BYTES") + classes + raws
+
+
 def config(work):
     signature = [{"name": "x", "datatype": "FP32", "shape": [-1, 4], "optional": True}]
     for settings in (
@@ -193,7 +242,8 @@ def config(work):
 
 def main(target, folder):
     warnings.simplefilter("ignore")
-    make = {f.__name__: f for f in (archive, config, elf, ld_cache, linking, npy, request)}[target]
+    makers = (archive, config, elf, generate, grpc, ld_cache, linking, npy, request)
+    make = {f.__name__: f for f in makers}[target]
     with tempfile.TemporaryDirectory() as work:
         for number, seed in enumerate(make(Path(work))):
             Path(folder, f"seed-{number}").write_bytes(seed)

@@ -3,15 +3,13 @@
 #include "server/kserve/request.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "server/http/compression.h"
 #include "server/http/parser.h"
-#include "server/json/reader.h"
 #include "server/kserve/response.h"
 #include "server/kserve/route.h"
-#include "server/kserve/status.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/serving.h"
 
 namespace pyplex::fuzz {
 namespace {
@@ -19,20 +17,6 @@ namespace {
 using namespace server;
 
 constexpr std::size_t kMaxBodyBytes = 1 << 18;
-
-/// Runs `step`, and checks the answer to a RequestError from it.
-template <typename Step>
-void unlessRefused(Step step) {
-  std::optional<Response> response;
-  try {
-    step();
-  } catch (const RequestError& error) {
-    response = errorResponse(describeFailure(error));
-  }
-  if (!response) return;
-  require(response->status < Status::InternalError, "a bad request is the client's fault");
-  JsonDocument(response->body, "an error").root().toMembers("an error");
-}
 
 /// Reads a response as a request whose inputs are its outputs.
 std::vector<NamedTensor> readBack(Response response) {
@@ -44,34 +28,28 @@ std::vector<NamedTensor> readBack(Response response) {
   Buffer body;
   body.append(response.body);
   try {
-    return parseInferenceRequest(body, jsonLength).inputs;
+    return parseInferenceRequest(body, jsonLength).inputs.tensors;
   } catch (const RequestError& error) {
     throw std::logic_error(std::string("a response cannot be read back: ") + error.what());
   }
 }
 
-bool isSame(const NamedTensor& a, const NamedTensor& b) {
-  return a.name == b.name && a.datatype == b.datatype && a.shape == b.shape &&
-         a.strings == b.strings && a.tensor.nbytes() == b.tensor.nbytes() &&
-         (a.tensor.nbytes() == 0 ||
-          std::memcmp(a.tensor.data(), b.tensor.data(), a.tensor.nbytes()) == 0);
-}
-
 /// Answers as a model that returns its inputs would.
 void echo(const Buffer& body, std::optional<std::size_t> jsonLength) {
   const InferenceRequest request = parseInferenceRequest(body, jsonLength);
-  const std::vector<NamedTensor>& inputs = request.inputs;
+  const std::vector<NamedTensor>& inputs = request.inputs.tensors;
   const auto answer = [](const std::vector<NamedTensor>& outputs, bool binary) {
-    return writeInferenceResponse("echo", "1", {std::nullopt, {}, binary}, outputs);
+    return writeInferenceResponse({"echo", "1"}, {std::nullopt, {}, binary}, outputs);
   };
   const std::vector<NamedTensor> copies = readBack(answer(inputs, true));
   require(std::equal(inputs.begin(), inputs.end(), copies.begin(), copies.end(), isSame),
           "tensors survive being written in binary");
   // JSON has only one NaN, so it is the texts that are compared.
-  const Response text = answer(inputs, false);
-  require(answer(readBack(answer(inputs, false)), false).body == text.body,
+  const std::string text = answer(inputs, false).body;
+  require(answer(readBack({Status::Ok, text}), false).body == text,
           "tensors survive being written as JSON");
-  writeInferenceResponse("echo", "1", request.format, inputs);
+  writeInferenceResponse({"echo", "1"}, request.format, chooseOutputs(inputs, request.format, {}));
+  bindToSomeModels(request.inputs);
 }
 
 /// The complete requests in `stream` up to the first bad one, if it arrives `step` bytes at a time.

@@ -170,6 +170,21 @@ def f(text):
   EXPECT_ERROR(PythonError, "not iterable", define(manager, "def f(): return 1").stream());
 }
 
+TEST(Stream, GivesTextWholeAndOtherCollectionsWholeOnRequest) {
+  const InterpreterManager manager(optionsFor(1));
+  const ReplicatedObj same = define(manager, "def f(x): return x");
+  const auto itemsOf = [&](const Value& result, const CallOptions& options) {
+    ResultStream stream = same.stream({result}, {}, options);
+    return Value::Items(stream.begin(), stream.end());
+  };
+  const Value list = Value::list({1, 2});
+  for (const Value& text : {Value("ab"), Value::bytes("ab")}) {
+    EXPECT_EQ(itemsOf(text, {}), Value::Items{text});
+  }
+  EXPECT_EQ(itemsOf(list, {}), list.toList());
+  EXPECT_EQ(itemsOf(list, {.streamsOnlyIterators = true}), Value::Items{list});
+}
+
 TEST(Stream, ThatIsDroppedClosesBetweenCallsAndNotDuringOne) {
   std::optional<ResultStream> stream;
   const InterpreterManager manager(optionsFor(1));

@@ -10,7 +10,8 @@ endif()
 function(pyplex_server_test name selection)
   add_test(NAME server.${name} COMMAND "${cache}/pyplex/server-tools/bin/python" -B -m pytest -q -m
                                        "${selection}" "${CMAKE_CURRENT_SOURCE_DIR}")
-  set(variables "PYPLEX_TEST_BUILD=${PROJECT_BINARY_DIR}" "PYPLEX_TEST_PYTHON=${PYPLEX_DEFAULT_PYTHON}")
+  set(variables "PYPLEX_TEST_BUILD=${PROJECT_BINARY_DIR}" "PYPLEX_TEST_PYTHON=${PYPLEX_DEFAULT_PYTHON}"
+                "PYPLEX_TEST_GRPC=$<BOOL:${PYPLEX_BUILD_GRPC}>")
   set_tests_properties(server.${name} PROPERTIES ENVIRONMENT "${variables}" LABELS "${ARGN}"
                                                  TIMEOUT 1800)
 endfunction()

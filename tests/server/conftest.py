@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import tritonclient.http
-from harness import PATIENCE, Server, place
+from harness import GRPC, PATIENCE, Server, place
 
 METHODS = [
     "echo",
@@ -21,7 +21,14 @@ METHODS = [
 ]
 
 
+def pytest_collection_modifyitems(config, items):
+    if not GRPC:
+        config.hook.pytest_deselected(items=[each for each in items if "grpc" in each.keywords])
+        items[:] = [each for each in items if "grpc" not in each.keywords]
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "grpc: left out of a build without gRPC")
     config.addinivalue_line("markers", "full: runs only in scripts/test --full")
 
 
@@ -66,7 +73,7 @@ def repository(files, tmp_path_factory):
 def server(repository):
     """The one that most tests share."""
     with Server(
-        "--model-repository", repository, "-n", 2, "--allow-load", "--settle-time", 0
+        "--model-repository", repository, "-n", 2, "--allow-load", "--settle-time", 0, *GRPC
     ) as server:
         yield server
 
@@ -86,6 +93,34 @@ def configured(server, repository, files, request):
     yield configured
     for name in names:
         server.post(f"/v2/repository/models/{name}/unload")
+
+
+@pytest.fixture(scope="session")
+def served(server, repository, files):
+    """Serves a method of client_models.Clients, once for each configuration, and gives its name."""
+    names = {}
+
+    def served(method, **config):
+        key = repr((method, config))
+        if key not in names:
+            name = f"{method}-{len(names)}"
+            place(files / "clients.pt", repository / f"{name}.pt", method=method, **config)
+            reply = server.load(name)
+            assert reply.status == 200, reply.body
+            names[key] = name
+        return names[key]
+
+    return served
+
+
+@pytest.fixture(scope="session")
+def client_tools(tools):
+    """The programs of the clients that only the full tests install."""
+    cache = tools.parents[1]
+    return {
+        "python": cache / "client-tools/bin/python",
+        "perf_analyzer": cache / "perf-analyzer/bin/perf_analyzer",
+    }
 
 
 @pytest.fixture

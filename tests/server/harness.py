@@ -16,6 +16,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PYPLEX = Path(os.environ.get("PYPLEX_TEST_BUILD", ROOT / "build")) / "bin/pyplex"
+# The options that turn gRPC on, in a build that has it.
+GRPC = () if os.environ.get("PYPLEX_TEST_GRPC") == "0" else ("--grpc-port", 0)
 # Only there to end a hang.
 PATIENCE = 600
 
@@ -35,6 +37,10 @@ def tensor(name, data, datatype="FP32", shape=None):
             shape.append(len(inner))
             inner = inner[0] if inner else None
     return {"name": name, "datatype": datatype, "shape": shape, "data": data}
+
+
+def spec(name, *shape, datatype="FP32", **more):
+    return {"name": name, "datatype": datatype, "shape": list(shape), **more}
 
 
 def text(name, *strings):
@@ -139,7 +145,8 @@ class Server(Client):
                 env=os.environ | (environment or {}),
             )
         try:
-            self.url = self.wait_for("listening")["url"]
+            listening = self.wait_for("listening")
+            self.url, self.grpc = listening["url"], listening.get("grpc")
             self.wait_for(until)
         except BaseException:
             self.process.kill()

@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from harness import Server, place, tensor, text
+from harness import Server, place, spec, tensor, text
 
 
 def numbered(*names):
@@ -97,24 +97,6 @@ def test_output_names(server, kind, expected):
 )
 def test_results_that_the_protocol_cannot_carry(server, kind, words):
     assert words in server.infer("result", text("kind", kind)).error(500)
-
-
-def test_metadata_without_a_signature_comes_from_the_model(server, configured):
-    name = configured(method="total")
-    metadata = server.get(f"/v2/models/{name}").json()
-    assert metadata["inputs"] == [{"name": "x", "datatype": "UNKNOWN", "shape": [-1]}]
-    server.infer(name, tensor("x", [[1]], "INT32")).outputs()
-    assert server.get(f"/v2/models/{name}").json() == {
-        "name": name,
-        "versions": ["1"],
-        "platform": "pytorch_package",
-        "inputs": [{"name": "x", "datatype": "INT32", "shape": [-1, -1]}],
-        "outputs": [{"name": "output_0", "datatype": "INT64", "shape": []}],
-    }
-
-
-def spec(name, *shape, datatype="FP32"):
-    return {"name": name, "datatype": datatype, "shape": list(shape)}
 
 
 def test_a_signature_orders_checks_and_names(server, configured):

@@ -19,7 +19,7 @@ namespace {
 constexpr const char* kServeDetails = R"(Examples:
   pyplex serve --model embed=hf:sentence-transformers/all-MiniLM-L6-v2
   pyplex serve --model mine=model.py --model resnet=resnet.pt
-SIGHUP reloads the models that have changed or failed, and SIGTERM drains.)";
+SIGHUP reloads the certificate and the models that have changed or failed. SIGTERM drains.)";
 
 constexpr const char* kTokenVariable = "PYPLEX_TOKEN";
 constexpr std::size_t kInterpretersPerNetworkThread = 4;
@@ -30,11 +30,19 @@ std::size_t defaultInterpreters() { return std::min(usableCores(), std::size_t{8
 /// Capped, so that the sum of a few such limits cannot overflow.
 std::size_t bytesIn(std::size_t mib) { return std::min(mib, SIZE_MAX >> 24) << 20; }
 
+std::uint16_t portIn(const std::string& text, const std::string& option) {
+  std::uint16_t port = 0;
+  const char* last = text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data(), last, port);
+  if (error == std::errc() && end == last) return port;
+  throw UsageError(option + " needs a number from 0 to 65535, not '" + text + "'");
+}
+
 class ServeCommand final : public Command {
  public:
   void declare(CLI::App& app) override {
     app.name("serve")
-        ->description("Serve models over HTTP, with the Open Inference Protocol")
+        ->description("Serve models over HTTP and gRPC, with the Open Inference Protocol")
         ->footer(kServeDetails);
     addRepeatable(app, "--model", models_, "A model's file, its folder, or hf:NAME. Repeatable")
         ->type_name("NAME=PATH");
@@ -48,17 +56,23 @@ class ServeCommand final : public Command {
         ->type_name("HOST");
     app.add_option("--port", port_, "The port, or 0 for any free one (default: 8000)")
         ->type_name("PORT");
+    app.add_option("--grpc-port", grpcPort_,
+                   "Serve gRPC too, on this port or with 0 on any free one")
+        ->type_name("PORT");
+    declareTls(app);
     app.add_option("--token-file", tokenFile_,
                    "Ask for this bearer token (default: $PYPLEX_TOKEN, if set)")
         ->type_name("FILE");
     app.add_flag("--allow-load", options_.allowLoad, "Let clients load and unload these models");
+    app.add_flag("--strict-names", options_.strictNames,
+                 "Refuse inputs and parameters that do not have the model's names");
     addSeconds(app, "--poll", options_.pollInterval, "Look for new and changed models this often",
                Zero::Allowed);
     addSeconds(app, "--settle-time", options_.settleTime,
                "Changed files must stay as they are for this long", Zero::Allowed);
     declareLimits(app);
     addCount(app, "--network-threads", networkThreads_,
-             "Threads for HTTP (default: 1 for 4 interpreters)");
+             "Threads for each protocol (default: 1 for 4 interpreters)");
     app.add_option("--log-level", logLevel_, "debug, info (the default), warning or error")
         ->type_name("LEVEL");
   }
@@ -67,11 +81,11 @@ class ServeCommand final : public Command {
     readModels();
     readToken();
     readOnCrash();
-    const char* last = port_.data() + port_.size();
-    const auto [end, error] = std::from_chars(port_.data(), last, options_.port);
-    if (error != std::errc() || end != last) {
-      throw UsageError("--port needs a number from 0 to 65535, not '" + port_ + "'");
-    }
+    options_.port = portIn(port_, "--port");
+    if (grpcPort_) options_.grpcPort = portIn(*grpcPort_, "--grpc-port");
+    // KServe sets this when the model comes from an OCI image, in a container that starts later.
+    const char* initMode = std::getenv("MODEL_INIT_MODE");
+    options_.awaitsFiles = initMode != nullptr && std::string_view(initMode) == "async";
     if (options_.host.empty()) throw UsageError("--host needs an address");
     const std::optional<LogLevel> level = server::logLevelNamed(logLevel_);
     if (!level) {
@@ -91,6 +105,26 @@ class ServeCommand final : public Command {
   }
 
  private:
+  void declareTls(CLI::App& app) {
+    server::TlsOptions& tls = options_.tls;
+    app.add_option("--tls-cert", tls.certificate, "Use TLS, with this certificate and its chain")
+        ->type_name("FILE");
+    app.add_option("--tls-key", tls.key, "The certificate's private key")->type_name("FILE");
+    app.add_option("--tls-client-ca", tls.clientAuthorities,
+                   "Ask each client for a certificate from one of these")
+        ->type_name("FILE");
+    app.parse_complete_callback([&app, &tls] {
+      const bool wantsTls =
+          app.count("--tls-cert") + app.count("--tls-key") + app.count("--tls-client-ca") > 0;
+      // An empty name, as from an unset variable, must not turn a protection off.
+      if (wantsTls && (tls.certificate.empty() || tls.key.empty() ||
+                       tls.clientAuthorities.empty() != (app.count("--tls-client-ca") == 0))) {
+        throw CLI::ValidationError(
+            "TLS needs both --tls-cert and --tls-key, and no empty file name");
+      }
+    });
+  }
+
   void declareLimits(CLI::App& app) {
     addSeconds(app, "--request-timeout", options_.requestTimeout,
                "For a request, with its time in the queue");
@@ -164,6 +198,7 @@ class ServeCommand final : public Command {
   server::ServerOptions options_;
   std::vector<std::string> models_;
   std::string port_ = std::to_string(options_.port);
+  std::optional<std::string> grpcPort_;
   std::string tokenFile_;
   std::string logLevel_ = "info";
   std::string onCrash_ = "exit";

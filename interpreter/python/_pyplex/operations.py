@@ -54,9 +54,11 @@ def evaluate(expression: str) -> object:
     return eval(code, vars(sys.modules["__main__"]))
 
 
-def iterate(iterable: Iterable[object], gradients: bool) -> Iterator[object]:
+def iterate(iterable: Iterable[object], gradients: bool, only_iterators: bool) -> Iterator[object]:
     """Start a stream. The thread is the stream's own, so its gradient mode can stay set."""
     _pyplex_native.apply_gradient_mode(gradients)
+    if isinstance(iterable, (str, bytes)) or (only_iterators and not hasattr(iterable, "__next__")):
+        return iter([iterable])
     return iter(iterable)
 
 

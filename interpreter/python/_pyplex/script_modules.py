@@ -105,12 +105,17 @@ class ScriptModules:
         if spec is None or spec.origin is not None:
             return spec is not None
         # As in a plain Python, a folder with no __init__.py gives way to an installed module.
-        outside = [entry for entry in sys.path if os.path.realpath(entry) not in self._roots]
+        outside = [entry for entry in sys.path if self._resolved(entry) not in self._roots]
         installed = PathFinder.find_spec(top, outside)
         return installed is None and top not in sys.modules
 
     def _is_inside(self, path: str) -> bool:
-        return f"{os.path.realpath(path)}/".startswith(f"{self._archive.folder}/")
+        return f"{self._resolved(path)}/".startswith(f"{self._archive.folder}/")
+
+    def _resolved(self, path: str) -> str:
+        """realpath would take /proc/PID/root, which leads into another container, for "/"."""
+        resolve = os.path.abspath if self._archive.folder.startswith("/proc/") else os.path.realpath
+        return resolve(path)
 
     def _take_roots(self) -> list[str]:
         """Returns the entries that the load has added to sys.path, within the model's folder."""
@@ -122,7 +127,7 @@ class ScriptModules:
             for entry in sys.path
             if isinstance(entry, str) and entry not in before and self._is_inside(entry)
         ]
-        for root in map(os.path.realpath, added):
+        for root in map(self._resolved, added):
             if root not in self._roots:
                 self._roots.append(root)
                 self._is_own = {top: True for top, is_own in self._is_own.items() if is_own}

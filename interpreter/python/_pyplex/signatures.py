@@ -7,9 +7,10 @@ import inspect
 import re
 import sys
 import typing
+from collections.abc import Generator, Iterator
 from typing import Any, NamedTuple
 
-from . import torch_compat
+from . import exported_signatures, torch_compat
 from .examples import example_of
 from .reachable import reachable
 
@@ -40,10 +41,17 @@ def describe(model: Any, method: str) -> tuple[Any, ...] | str:
         return f"a {type(target).__name__} cannot be called"
     hints = getattr(target, "hints", None)
     if not isinstance(hints, Hints):
-        hints = Hints(_annotated_outputs(target))
+        hints = Hints(exported_signatures.outputs(target) or _annotated_outputs(target))
     parameters = parameters_of(target) if hints.parameters is None else hints.parameters
     example = hints.example or _example(parameters)
-    return parameters, _is_training(model), hints.outputs, example, hints.batch_rows
+    exported = exported_signatures.example_arguments(target, [each[0] for each in parameters])
+    parameters = [
+        (name, kind, annotation or exported_signatures.annotation_of(exported.get(name)), optional)
+        for name, kind, annotation, optional in parameters
+    ]
+    inputs = exported_signatures.inputs(exported)
+    training = _is_training(model)
+    return parameters, training, hints.outputs, example, hints.batch_rows, inputs, _yields(target)
 
 
 def _example(parameters: list[Parameter]) -> dict[str, object]:
@@ -56,12 +64,33 @@ def _example(parameters: list[Parameter]) -> dict[str, object]:
     return {} if None in example.values() else example
 
 
-def _annotated_outputs(target: Any) -> list[Output]:
+def _function_of(target: Any) -> Any:
     function = target.forward if _is_module(target) else target
-    if not inspect.isroutine(function):
-        function = type(function).__call__
+    is_plain = inspect.isroutine(function) or inspect.isgeneratorfunction(function)
+    return function if is_plain else type(function).__call__
+
+
+def _yields(target: Any) -> bool:
+    function = _function_of(target)
     try:
-        return _outputs_of(typing.get_type_hints(function)["return"], "", 0)
+        return inspect.isgeneratorfunction(function) or _is_iterator(_returned_by(function))
+    except Exception:  # evaluating an annotation may raise anything
+        return False
+
+
+def _returned_by(function: Any) -> Any:
+    return typing.get_type_hints(function)["return"]
+
+
+def _is_iterator(kind: Any) -> bool:
+    return (typing.get_origin(kind) or kind) in (Iterator, Generator)
+
+
+def _annotated_outputs(target: Any) -> list[Output]:
+    """For a generator, those of each item."""
+    try:
+        kind = _returned_by(_function_of(target))
+        return _outputs_of(typing.get_args(kind)[0] if _is_iterator(kind) else kind, "", 0)
     except Exception:  # evaluating an annotation may raise anything
         return []
 

@@ -84,6 +84,7 @@ SCRIPT_UNPICKLER = b"unpackage_script_module"
 CPP_MODULE, GRAPH, STORAGE_ADDRESS = "_c", "_graph", "_cdata"
 # With torch.export, so not 1.13: where an export's module has the structure of its arguments.
 INPUT_SPEC = "_in_spec"
+OUTPUT_SPEC = "_out_spec"
 # From 2.7: the operator with which an export checks a tensor's device and type.
 METADATA_ASSERTION = "aten._assert_tensor_metadata.default"
 # All: where an nn.Module keeps the attributes that it registers.

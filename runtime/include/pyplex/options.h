@@ -144,6 +144,8 @@ struct CallOptions {
   std::optional<Cancellation> cancellation{};
   /// Filled in before the call's outcome arrives. A stream leaves it alone.
   std::shared_ptr<CallTimes> times{};
+  /// For a stream: any result but an iterator, such as a list, a dict or a tensor, is one item.
+  bool streamsOnlyIterators = false;
 
   /// Options whose deadline is `timeout` from now.
   static CallOptions withTimeout(Clock::duration timeout);

@@ -108,6 +108,11 @@ struct Signature {
   Kwargs example{};
   /// A number of rows to batch, if the model is known to treat each row by itself. Otherwise 0.
   std::size_t batchRows = 0;
+  /// The tensors that a .pt2 file was exported for, in the form of `outputs`. Those in a list or a
+  /// dict are called "parameter.0" or "parameter.key".
+  std::vector<Output> inputs{};
+  /// Whether it is a generator function, or is annotated to return an iterator.
+  bool yields = false;
 };
 
 /// The items of a Python generator or other iterable. One thread at a time may use it. Between
@@ -187,7 +192,8 @@ class ReplicatedObj {
                                const CallOptions& options = {}) const;
   void callAsync(Args args, Kwargs kwargs, const CallOptions& options, ResultCallback done) const;
 
-  /// Calls a replica and iterates over what it returns. The deadline covers the whole stream.
+  /// Calls a replica and iterates over what it returns. A str or bytes is one item. The deadline
+  /// covers the whole stream.
   ResultStream stream(const Args& args = {}, const Kwargs& kwargs = {},
                       const CallOptions& options = {}) const;
   /// The same, without waiting: the replica is called when the first item is asked for.

@@ -71,6 +71,11 @@ class Embedder:
         )
         return {"embedding": embedding.float().cpu()}
 
+    def count_tokens(self, text: list[str]) -> list[int]:
+        """Those that the model reads, since it cuts a long text short."""
+        tokens = self.model.tokenizer(text, truncation=True, max_length=self.model.max_seq_length)
+        return [len(ids) for ids in tokens["input_ids"]]
+
 
 class Reranker:
     """It takes a query for each document, so that calls with different queries can be joined."""

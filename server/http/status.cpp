@@ -1,4 +1,4 @@
-#include "server/kserve/status.h"
+#include "server/http/status.h"
 
 #include "server/json/writer.h"
 

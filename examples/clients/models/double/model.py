@@ -1,0 +1,5 @@
+import torch
+
+
+def load() -> object:
+    return lambda x: torch.mul(x, 2)

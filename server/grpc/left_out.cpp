@@ -1,0 +1,13 @@
+// Takes the place of this folder's other files in a build without gRPC.
+#include <pyplex/errors.h>
+
+#include "server/grpc/listener.h"
+
+namespace pyplex::server {
+
+std::unique_ptr<RpcListener> listenForRpcs(const Service&, const std::string&,
+                                           const TlsCredentials*) {
+  throw Error("--grpc-port needs a build with gRPC, and this one has PYPLEX_BUILD_GRPC off");
+}
+
+}  // namespace pyplex::server
