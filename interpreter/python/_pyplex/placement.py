@@ -9,8 +9,7 @@ import atexit
 import collections
 import functools
 import sys
-import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +17,7 @@ import torch
 
 from . import exported_graphs, storages, torch_compat
 from .errors import PackageError
+from .reachable import reachable
 from .transfers import Transfer, Transferring
 
 
@@ -46,9 +46,8 @@ class Placer:
     def __init__(self, replica: object, device: str, dtype: str | None, share_buffers: bool):
         self._device = _usable_device(device)
         self._dtype = getattr(torch, dtype) if dtype else None
-        self._modules = list(
-            {id(m): m for root in _modules_in(replica) for m in root.modules()}.values()
-        )
+        roots = [item for item in reachable(replica) if issubclass(type(item), torch.nn.Module)]
+        self._modules = list({id(m): m for root in roots for m in root.modules()}.values())
         if not self._modules:
             raise PackageError(f"cannot place a {type(replica).__name__}: it holds no nn.Module")
 
@@ -136,27 +135,6 @@ def _usable_device(name: str) -> torch.device:
     if device.type == "meta":
         raise PackageError("cannot place a model on 'meta': that device has no memory")
     return device
-
-
-def _modules_in(replica: object) -> Iterator[Any]:
-    """The outermost modules in an object, which may be a dict of them or a wrapper around one."""
-    seen = set()
-    pending = [replica]
-    while pending:
-        item = pending.pop()
-        if id(item) in seen or isinstance(item, type | types.ModuleType):
-            continue
-        seen.add(id(item))
-        if isinstance(item, torch.nn.Module):
-            yield item
-        elif isinstance(item, dict):
-            pending.extend(item.values())
-        elif isinstance(item, list | tuple):
-            pending.extend(item)
-        elif isinstance(item, types.MethodType):
-            pending.append(item.__self__)
-        else:
-            pending.extend(getattr(item, "__dict__", {}).values())
 
 
 def _weights_of(modules: list[Any]) -> list[tuple[torch.Tensor, bool]]:
