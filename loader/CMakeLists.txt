@@ -47,6 +47,7 @@ add_library(
   libc/threads.cpp
   libc/timers.cpp
   libc/unwinding.cpp
+  link/common_pages.cpp
   link/debugger.cpp
   link/host_library.cpp
   link/image.cpp
@@ -64,6 +65,7 @@ add_library(
   teardown/after_crash.cpp
   teardown/mappings.cpp
   teardown/retention.cpp
+  teardown/sleepers.cpp
   teardown/teardown.cpp
   teardown/threads.cpp
   tls/keys.cpp

@@ -71,6 +71,27 @@ void finalizeBeforeRelease(Namespace& space) noexcept {
   NamespaceState::teardownOf(space).finalizeLater();
 }
 
+void onMemoryStaying(Namespace& space, std::function<void()> report) noexcept {
+  NamespaceState::teardownOf(space).onStaying(std::move(report));
+}
+
+std::optional<std::string> whyMemoryStays(Namespace& space) {
+  return NamespaceState::teardownOf(space).whyItStays();
+}
+
+void restHeap(Namespace& space) noexcept {
+  if (const auto& heap = NamespaceState::processOf(space).heap) heap->rest();
+}
+
+void wrapFunctions(Namespace& space, std::span<const Wrapper> wrappers) {
+  LinkMap& links = NamespaceState::processOf(space).links;
+  const std::lock_guard lock(links.loadLock);
+  links.wrappers = wrappers;
+  for (const auto& preloaded : links.objects) {
+    if (preloaded->mapped) preloaded->findWrappers();
+  }
+}
+
 Visit::Visit(Namespace& space) noexcept
     : outer_(std::exchange(pyplexThread.visiting, &NamespaceState::processOf(space).gate)) {}
 

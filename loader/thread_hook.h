@@ -3,6 +3,8 @@
 
 #include <pyplex/loader.h>
 
+#include <optional>
+
 namespace pyplex::loader::detail {
 
 class DestructorGate;
@@ -22,6 +24,17 @@ class DestructorGate;
 /// Has finalize() run as late as possible: in release(), just before the memory goes, or else as
 /// the process exits. Until then, the namespace's threads and the host may go on using its memory.
 [[gnu::visibility("default")]] void finalizeBeforeRelease(Namespace& space) noexcept;
+
+/// `report` runs once, on any thread, if the memory has to stay after release() or a crash: for
+/// good, or for a thread that has not ended after some seconds. It must not throw.
+[[gnu::visibility("default")]] void onMemoryStaying(Namespace& space,
+                                                    std::function<void()> report) noexcept;
+/// What keeps the memory, as a clause. It is an empty text if nothing in the namespace does, and
+/// there is none once the memory has gone.
+[[gnu::visibility("default")]] std::optional<std::string> whyMemoryStays(Namespace& space);
+
+/// Returns most of the private heap's free pages to the system. It never waits.
+[[gnu::visibility("default")]] void restHeap(Namespace& space) noexcept;
 
 /// Says that this thread works for the namespace, until the scope ends. The namespace's handlers
 /// then also get the thread's faults outside its libraries, as in code that it has generated.

@@ -36,6 +36,8 @@ std::size_t pagesFor(std::size_t size) { return (size + kHeapPage - 1) / kHeapPa
 // A larger size could overflow as it is rounded, and no system would grant it.
 constexpr std::size_t kMaxBlockSize = PTRDIFF_MAX - 2 * kSegmentSize;
 
+constexpr std::size_t kMaxArenaSize = 1024 * 1024;
+
 // A segment fills its whole slot of the address space, so that nothing else can lie there.
 std::size_t mappingSizeFor(std::size_t bytes) {
   return std::max<std::size_t>(alignUp(bytes, systemPageSize()), kSegmentSize);
@@ -82,7 +84,7 @@ FreeBlock* Heap::takeBlock(unsigned sizeClass) noexcept {
   Run* run = available_[sizeClass].first;
   if (!run) {
     bool zeroed = false;
-    run = pages_.take(shape.pages, 1, zeroed);
+    run = dense_.take(shape.pages, 1, zeroed);
     if (!run) return nullptr;
     const std::size_t first = Segment::pageOf(run->start());
     for (std::size_t i = 0; i < shape.pages; ++i) {
@@ -111,7 +113,7 @@ void Heap::giveBlock(FreeBlock* block, unsigned sizeClass) noexcept {
   if (--run.used > 0) return;
   available_[sizeClass].remove(run);
   std::fill_n(&segment.classes[Segment::pageOf(run.start())], run.pages, 0);
-  pages_.giveBack(run);
+  dense_.giveBack(run);
 }
 
 void Heap::drain(ThreadCache::Bin& bin, unsigned sizeClass, std::size_t count) noexcept {
@@ -142,9 +144,12 @@ void* Heap::allocateLarge(std::size_t size, std::size_t alignment, bool zero) no
   const std::size_t pages = std::max<std::size_t>(pagesFor(size), 1);
   if (pages + pagesFor(alignment) - 1 > kMaxRunPages)
     return allocateDedicated(size, alignment, zero);
+  // Such a block is an arena of another allocator, such as Python's, which fills it.
+  const bool isArena = alignment > kHeapPage && size <= kMaxArenaSize;
   bool zeroed = false;
   std::unique_lock lock(mutex_);
-  Run* run = pages_.take(pages, pagesFor(alignment), zeroed);
+  PagePool& pool = filled_.take(pages * kHeapPage) || isArena ? dense_ : sparse_;
+  Run* run = pool.take(pages, pagesFor(alignment), zeroed);
   lock.unlock();
   if (!run) return nullptr;
   if (zero && !zeroed) std::memset(run->start(), 0, size);
@@ -155,32 +160,44 @@ void* Heap::allocateDedicated(std::size_t size, std::size_t alignment, bool zero
   const std::size_t offset = alignUp(kHeaderPages * kHeapPage, alignment);
   Segment* segment = Segment::create(*this, mappingSizeFor(offset + size));
   if (!segment) return nullptr;
-  // Code that asks for this many zeros often relies on touching few of them.
-  if (!zero) segment->preferHugePages(0);
   segment->dedicated = true;
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  // Code that asks for this many zeros often relies on touching few of them.
+  segment->dense = !zero && filled_.take(segment->size - offset);
   dedicated_.push(*segment);
   dedicatedBytes_ += segment->size;
+  lock.unlock();
+  if (segment->dense) segment->preferHugePages(0);
   return segment->bytes() + offset;
 }
 
 void Heap::deallocate(void* block, ThreadCache* cache) noexcept {
+  const unsigned sizeClass = Segment::of(block).classes[Segment::pageOf(block)];
+  if (sizeClass == 0) return deallocateLarge(block);
+  const std::lock_guard lock(mutex_);
+  giveBlock(static_cast<FreeBlock*>(block), sizeClass);
+  if (cache && cache->bins[sizeClass].room == 0) {
+    drain(cache->bins[sizeClass], sizeClass, kShapes[sizeClass].cached / 2);
+  }
+}
+
+void Heap::deallocateLarge(void* block) noexcept {
+  constexpr double kFilled = 0.75;
   Segment& segment = Segment::of(block);
-  const std::size_t page = Segment::pageOf(block);
+  const std::size_t size = usableSize(block);
+  const bool isDense = segment.dense;
+  const bool wasFilled = isDense || residentShare(block, size) >= kFilled;
   std::unique_lock lock(mutex_);
-  if (const unsigned sizeClass = segment.classes[page]) {
-    giveBlock(static_cast<FreeBlock*>(block), sizeClass);
-    if (cache && cache->bins[sizeClass].room == 0) {
-      drain(cache->bins[sizeClass], sizeClass, kShapes[sizeClass].cached / 2);
-    }
-  } else if (!segment.dedicated) {
-    pages_.giveBack(segment.runs[page]);
-  } else {
+  if (wasFilled) filled_.add(size);
+  if (segment.dedicated) {
     dedicated_.remove(segment);
     dedicatedBytes_ -= segment.size;
     lock.unlock();
-    segment.destroy();
+    return segment.destroy();
   }
+  poolOf(segment).giveBack(segment.runs[Segment::pageOf(block)]);
+  // The next block of this size will come from the other pool.
+  if (wasFilled && !isDense) sparse_.purge(0);
 }
 
 void* Heap::resizeLarge(void* block, std::size_t size) noexcept {
@@ -189,7 +206,7 @@ void* Heap::resizeLarge(void* block, std::size_t size) noexcept {
   if (segment.classes[page] != 0 || size <= kMaxSmallSize || size > kMaxBlockSize) return nullptr;
   const std::lock_guard lock(mutex_);
   if (!segment.dedicated)
-    return pages_.resize(segment.runs[page], pagesFor(size)) ? block : nullptr;
+    return poolOf(segment).resize(segment.runs[page], pagesFor(size)) ? block : nullptr;
   const std::size_t offset = page * kHeapPage;
   if (offset + size <= segment.size) return size > segment.size / 2 ? block : nullptr;
   dedicated_.remove(segment);
@@ -233,7 +250,19 @@ void Heap::trim() noexcept {
   for (std::size_t i = 0; i < idleCount_; ++i) {
     for (unsigned j = 1; j < kSmallClasses; ++j) drain(idleCaches_[i]->bins[j], j, SIZE_MAX);
   }
-  pages_.purge(0);
+  dense_.purge(0);
+  sparse_.purge(0);
+  filled_.clear();
+}
+
+void Heap::rest() noexcept {
+  // Enough that a small model's next call has no page faults.
+  constexpr std::size_t kPagesToKeep = 16 * 1024 * 1024 / kHeapPage;
+  // A thread that has crashed may hold the lock, and wipe() leaves the lists in pieces.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || released_) return;
+  dense_.purge(kPagesToKeep);
+  sparse_.purge(0);
 }
 
 void Heap::release() noexcept {
@@ -242,7 +271,8 @@ void Heap::release() noexcept {
     const std::lock_guard lock(mutex_);
     if (std::exchange(released_, true)) return;
     caches = std::exchange(idleCount_, 0);
-    pages_.clear();
+    dense_.clear();
+    sparse_.clear();
     dedicatedBytes_ = 0;
     while (Segment* segment = dedicated_.first) {
       dedicated_.remove(*segment);
@@ -261,7 +291,7 @@ void Heap::leaveOutOfForks() noexcept {
 void Heap::wipe() noexcept {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock || std::exchange(released_, true)) return;
-  for (Segment* segment : {pages_.firstSegment(), dedicated_.first}) {
+  for (Segment* segment : {dense_.firstSegment(), sparse_.firstSegment(), dedicated_.first}) {
     // The crash may have overwritten a header.
     while (segment && Segment::find(segment) == segment && segment->heap == this) {
       const auto start = reinterpret_cast<std::uintptr_t>(segment);

@@ -9,6 +9,7 @@
 
 #include <mutex>
 
+#include "loader/heap/filled_sizes.h"
 #include "loader/heap/page_pool.h"
 
 namespace pyplex::loader::detail {
@@ -54,11 +55,13 @@ class Heap {
 
   /// The pages that hold a block. It takes no lock, so a thread that is stuck cannot hold it up.
   std::size_t bytesInUse() const noexcept {
-    return pages_.pagesInUse() * kHeapPage + dedicatedBytes_;
+    return (dense_.pagesInUse() + sparse_.pagesInUse()) * kHeapPage + dedicatedBytes_;
   }
-  /// Returns the free pages to the system.
+  /// Returns the free pages to the system, and forgets which sizes were filled.
   void trim() noexcept;
-  /// Unmaps every block, in use or not. Only returnCache, bytesInUse and trim may follow.
+  /// Returns all but a few free pages, for a heap that is idle but will be used as before.
+  void rest() noexcept;
+  /// Unmaps every block, in use or not. Only returnCache, bytesInUse, trim and rest may follow.
   void release() noexcept;
 
   // For a namespace that has crashed, where a thread may have stopped with the heap's lock.
@@ -74,13 +77,17 @@ class Heap {
   static constexpr std::size_t kMaxIdleCaches = 4;
 
   void* allocateDedicated(std::size_t size, std::size_t alignment, bool zero) noexcept;
+  void deallocateLarge(void* block) noexcept;
+  PagePool& poolOf(const Segment& segment) noexcept { return segment.dense ? dense_ : sparse_; }
   // These three need the mutex.
   FreeBlock* takeBlock(unsigned sizeClass) noexcept;
   void giveBlock(FreeBlock* block, unsigned sizeClass) noexcept;
   void drain(ThreadCache::Bin& bin, unsigned sizeClass, std::size_t count) noexcept;
 
   std::mutex mutex_;  // guards all below, but for the links, which AllHeaps::mutex guards
-  PagePool pages_{*this};
+  PagePool dense_{*this, true};
+  PagePool sparse_{*this, false};
+  FilledSizes filled_;
   /// By class, the runs that have a block to give.
   List<Run> available_[kSmallClasses];
   List<Segment> dedicated_;

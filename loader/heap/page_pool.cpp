@@ -14,6 +14,8 @@ using State = Run::State;
 
 // As much as one of glibc's arenas may keep at its end.
 constexpr std::size_t kMaxDirtyPages = 64 * 1024 * 1024 / kHeapPage;
+// Reusing a sparse block's pages saves few faults.
+constexpr std::size_t kMaxSparseDirtyPages = kMaxDirtyPages / 8;
 // A heap that stays below this has no use for huge pages, which would round it up.
 constexpr std::size_t kSmallHeap = 8 * 1024 * 1024;
 
@@ -99,7 +101,12 @@ Run* PagePool::find(State state, std::size_t pages) noexcept {
 bool PagePool::addSegment() noexcept {
   Segment* segment = Segment::create(heap_, kSegmentSize);
   if (!segment) return false;
-  segment->preferHugePages(segments_.first ? 0 : kSmallHeap);
+  segment->dense = isDense_;
+  if (isDense_) {
+    segment->preferHugePages(segments_.first ? 0 : kSmallHeap);
+  } else {
+    madvise(segment, kSegmentSize, MADV_NOHUGEPAGE);
+  }
   segments_.push(*segment);
   setLength(segment->runs[kHeaderPages], kMaxRunPages);
   insert(segment->runs[kHeaderPages], State::Clean);
@@ -130,9 +137,15 @@ Run* PagePool::take(std::size_t pages, std::size_t alignment, bool& zeroed) noex
 }
 
 void PagePool::giveBack(Run& run) noexcept {
+  // numpy asks for huge pages for an array of this size. The next block here must not inherit that.
+  constexpr std::size_t kNumpysThreshold = 4 * 1024 * 1024 / kHeapPage;
+  if (!isDense_ && run.pages >= kNumpysThreshold) {
+    madvise(run.start(), run.pages * kHeapPage, MADV_NOHUGEPAGE);
+  }
   pagesInUse_ -= run.pages;
   insert(run, State::Dirty);
-  if (dirtyPages_ > kMaxDirtyPages) purge(kMaxDirtyPages * 3 / 4);
+  const std::size_t most = isDense_ ? kMaxDirtyPages : kMaxSparseDirtyPages;
+  if (dirtyPages_ > most) purge(most * 3 / 4);
 }
 
 bool PagePool::resize(Run& run, std::size_t pages) noexcept {

@@ -11,7 +11,8 @@ namespace pyplex::loader::detail {
 /// same tensors on every call, and would otherwise fault them in each time.
 class PagePool {
  public:
-  explicit PagePool(Heap& heap) noexcept : heap_(heap) {}
+  /// A dense pool is for blocks that are expected to be filled, and asks for huge pages.
+  PagePool(Heap& heap, bool isDense) noexcept : heap_(heap), isDense_(isDense) {}
 
   /// A run that starts at a multiple of `alignment` pages, or null if memory has run out.
   /// `pages + alignment - 1` is at most kMaxRunPages. Sets `zeroed` if it reads as zeros.
@@ -39,6 +40,7 @@ class PagePool {
   void remove(Run& run) noexcept;
 
   Heap& heap_;
+  const bool isDense_;
   List<Segment> segments_;
   /// The free runs, by state and by length.
   List<Run> bins_[2][kBins];

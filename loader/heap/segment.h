@@ -85,6 +85,8 @@ struct Segment {
   std::size_t size;
   /// It holds one block that is too large for a run, and `runs` is not used.
   bool dedicated;
+  /// Its blocks are expected to be filled. See filled_sizes.h.
+  bool dense;
   /// The size class of the small blocks in each page, or 0.
   std::uint8_t classes[kSegmentPages];
   Run runs[kSegmentPages];

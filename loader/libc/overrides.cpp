@@ -15,6 +15,7 @@ std::uintptr_t OverrideTable::bind(LoadedObject& user, const HostLibrary& librar
   if (found == byName_.end()) return original;
   const Override& entry = found->second;
   if (entry.applies && !entry.applies(user)) return original;
+  if (entry.onlyInPlaceOf != 0 && entry.onlyInPlaceOf != original) return original;
   // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the names are string literals
   const char* name = found->first.data();
   const std::uintptr_t address =

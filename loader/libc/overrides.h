@@ -25,6 +25,8 @@ struct Override {
   void* context = nullptr;
   /// If it is set and says no, the library gets glibc's own.
   bool (*applies)(LoadedObject& user) = nullptr;
+  /// If it is set, the symbol's other versions stay glibc's own.
+  std::uintptr_t onlyInPlaceOf = 0;
 };
 
 /// One namespace's overrides. Its load lock guards them.

@@ -58,9 +58,13 @@ class LinkMap {
   const std::vector<std::string> sharedLibraryPatterns;
   /// LD_LIBRARY_PATH, which is set once, before the first load.
   Folders libraryPath;
+  /// See wrapFunctions. It is set once too.
+  std::span<const Wrapper> wrappers;
   ObjectIndex index;
   /// Its libgcc once it has one, which then stays. Reading it needs no lock.
   std::atomic<const LoadedObject*> unwinder{nullptr};
+  /// How many threads its code has started so far.
+  std::atomic<std::size_t> threadsStarted{0};
 
   /// Held for a whole load, constructors included. Guards the members below, and the objects.
   RecursiveLock loadLock;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "loader/link/common_pages.h"
 #include "loader/link/load_transaction.h"
 
 namespace pyplex::loader::detail {
@@ -40,8 +41,12 @@ void runConstructors(LoadedObject& object) {
   object.constructionRank = ++links.constructedCount;
   trace(links.id, "initialising ", object.path);
   const DynamicTable& dynamic = object.image.dynamic;
+  const std::size_t threadsBefore = links.threadsStarted;
   if (dynamic.init) callConstructor(object.image.bias + dynamic.init, links.hooks.environment());
   for (const auto each : dynamic.initArray) callConstructor(each, links.hooks.environment());
+  if (links.threadsStarted == threadsBefore) {
+    object.commonPages = shareCommonPages(object.image, object.path);
+  }
 }
 
 void runDestructors(LoadedObject& object) {

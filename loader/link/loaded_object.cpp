@@ -1,6 +1,10 @@
 #include "loader/link/loaded_object.h"
 
+#include <fnmatch.h>
+
 #include <unordered_set>
+
+#include "loader/link/link_map.h"
 
 namespace pyplex::loader::detail {
 namespace {
@@ -16,7 +20,17 @@ void addInPostorder(LoadedObject* object, std::unordered_set<LoadedObject*>& see
 
 LoadedObject::LoadedObject(LinkMap& owner, std::string file,
                            std::unique_ptr<MappedImage> privateCopy)
-    : links(owner), path(std::move(file)), mapped(std::move(privateCopy)), image(*mapped) {}
+    : links(owner), path(std::move(file)), mapped(std::move(privateCopy)), image(*mapped) {
+  findWrappers();
+}
+
+void LoadedObject::findWrappers() {
+  for (const Wrapper& wrapper : links.wrappers) {
+    if (image.dynamic.soname && fnmatch(wrapper.library, image.dynamic.soname, 0) == 0) {
+      wrappings_.push_back({wrapper});
+    }
+  }
+}
 
 LoadedObject::LoadedObject(LinkMap& owner, const HostLibrary& library, std::string reason)
     : links(owner),
@@ -24,6 +38,19 @@ LoadedObject::LoadedObject(LinkMap& owner, const HostLibrary& library, std::stri
       host(&library),
       image(library),
       sharedBecause(std::move(reason)) {}
+
+std::uintptr_t LoadedObject::addressOf(const Elf64_Sym& symbol) {
+  const std::uintptr_t address = image.addressOf(symbol);
+  for (auto& [wrapper, wrapped, thunk] : wrappings_) {
+    if (std::string_view(wrapper.symbol) != symbols().string(symbol.st_name)) continue;
+    if (!thunk) {
+      wrapped = {reinterpret_cast<decltype(Wrapped::original)>(address), links.id};
+      thunk.emplace(reinterpret_cast<Thunk::Direct>(wrapper.function), &wrapped);
+    }
+    return thunk->address();
+  }
+  return address;
+}
 
 bool LoadedObject::hasName(std::string_view name) const {
   return name == path || (image.dynamic.soname && name == image.dynamic.soname) ||

@@ -9,6 +9,7 @@
 #include "loader/link/host_library.h"
 #include "loader/link/search_path.h"
 #include "loader/support/thunk.h"
+#include "loader/wrap_hook.h"
 
 namespace pyplex::loader::detail {
 
@@ -48,6 +49,11 @@ class LoadedObject {
 
   /// The search list, with each library after those that it needs as far as cycles allow.
   const ObjectList& dependenciesFirst();
+
+  /// Takes those of the namespace's wrappers that are for this library.
+  void findWrappers();
+  /// The address that others get for one of a private library's symbols, which may be a wrapper's.
+  std::uintptr_t addressOf(const Elf64_Sym& symbol);
 
   /// Keeps `other` loaded for as long as this is.
   void use(LoadedObject& other);
@@ -89,6 +95,8 @@ class LoadedObject {
   bool constructed = false;
   /// Its place in the order of construction, while its destructors are yet to run. Otherwise zero.
   std::size_t constructionRank = 0;
+  /// See common_pages.h.
+  std::shared_ptr<const base::FileDescriptor> commonPages;
 
   /// Whether it calls functions of glibc that free what it has allocated. Unset until that matters.
   std::optional<bool> givesBlocksToGlibc;
@@ -97,6 +105,14 @@ class LoadedObject {
   std::vector<std::unique_ptr<LazyCall>> lazyCalls;
 
  private:
+  struct Wrapping {
+    const Wrapper& wrapper;
+    Wrapped wrapped{};
+    std::optional<Thunk> thunk{};
+  };
+
+  /// Each thunk is made on first use.
+  std::vector<Wrapping> wrappings_;
   ObjectList searchList_;
   ObjectList dependenciesFirst_;
 };

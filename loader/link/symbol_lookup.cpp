@@ -55,7 +55,7 @@ std::uintptr_t addressFor(LoadedObject& user, const Definition& definition) {
   if (definition.type() == STT_TLS && object->image.tls) {
     return reinterpret_cast<std::uintptr_t>(object->image.tls->address(symbol->st_value));
   }
-  if (!object->host) return object->image.addressOf(*symbol);
+  if (!object->host) return object->addressOf(*symbol);
   if (object->host->isGlibc) return user.links.hooks.bindGlibc(user, *object->host, *symbol);
   return object->host->bind(*symbol);
 }

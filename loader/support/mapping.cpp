@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 
 #include <tuple>
@@ -23,6 +25,18 @@ std::size_t systemPageSize() { return static_cast<std::size_t>(getpagesize()); }
 void wipe(AddressRange pages) noexcept {
   std::ignore = mmap(reinterpret_cast<void*>(pages.start), pages.size(), PROT_READ | PROT_WRITE,
                      MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
+
+double residentShare(const void* start, std::size_t size) noexcept {
+  std::array<unsigned char, 256> states{};
+  const std::size_t page = systemPageSize();
+  const std::size_t count = std::clamp<std::size_t>(size / page, 1, states.size());
+  const std::uintptr_t middle = reinterpret_cast<std::uintptr_t>(start) + size / 2;
+  auto* first = reinterpret_cast<void*>(alignDown(middle - count * page / 2, page));
+  if (mincore(first, count * page, states.data()) != 0) return 0;
+  const auto isResident = [](unsigned char state) { return (state & 1U) != 0; };
+  return static_cast<double>(std::ranges::count_if(states, isResident)) /
+         static_cast<double>(count);
 }
 
 struct stat regularFileStatus(const base::FileDescriptor& file) {

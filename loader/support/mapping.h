@@ -41,6 +41,10 @@ struct AddressRange {
 /// Replaces whole pages with zeros that cannot be run, and that take no memory.
 void wipe(AddressRange pages) noexcept;
 
+/// The share of these bytes' pages that are in memory, from 0 to 1. It looks at up to 256 pages, in
+/// the middle.
+double residentShare(const void* start, std::size_t size) noexcept;
+
 /// Throws FileError unless this is a regular file.
 struct stat regularFileStatus(const base::FileDescriptor& file);
 

@@ -42,13 +42,15 @@ void Teardown::discardMemory() noexcept {
     if (mayPointInside(library)) pin(library.host->path.c_str());
   });
   if (const char* reason = pinReason_.load()) {
-    return trace(links_.id, "keeping its memory for good: ", reason);
+    trace(links_.id, "keeping its memory for good: ", reason);
+    return reportStay();
   }
   links_.index.forEach([](const LoadedObject& library) {
     if (library.mapped) wipe(library.image.extent);
   });
   wipeMappings();
   process_.heap->wipe();
+  isGone_ = true;
   trace(links_.id, "discarded its memory");
 }
 

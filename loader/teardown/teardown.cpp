@@ -26,6 +26,7 @@ Teardown::Teardown(ProcessState& process)
   if (!process.heap) return;  // it will never be unmapped
   addMappingOverrides(process.overrides);
   addRetentionOverrides(process.overrides);
+  addSleepOverrides(process.overrides);
 }
 
 // In the order of exit(): this thread's variables, exit handlers, then each library's destructors.
@@ -91,6 +92,12 @@ void Teardown::release(std::function<void()> afterwards) noexcept {
   lock.unlock();
   if (noThreadIsLeft) return finishRelease();
   trace(links_.id, "keeping its memory until its threads have ended");
+  if (pinReason_.load()) return reportStay();
+  try {
+    std::thread(&Teardown::watchThreads, this).detach();
+  } catch (const std::exception&) {
+    reportStay();
+  }
 }
 
 // The fork handlers of the libraries that the running threads began in, or none unless each of
@@ -146,18 +153,41 @@ void Teardown::finishAfterLastThread() noexcept try {
   trace(links_.id, "keeping its memory for good: no thread can run its destructors");
 }
 
-void Teardown::finishRelease() noexcept {
-  std::unique_lock loadLock(links_.loadLock, std::defer_lock);
-  if (finalizeDueIn_ != 0 && lockWithin(loadLock, 1000) && !findOutsidePointer()) {
-    loadLock.unlock();
-    state_.store(State::Stopping);  // a destructor may start threads, which must not unmap it
-    finalizeIfDue();
-    const std::lock_guard lock(mutex_);
-    state_.store(State::Deferred);
-    if (!threads_.empty()) return;
+Teardown::Destructors Teardown::runDueDestructors() noexcept {
+  {
+    std::unique_lock loadLock(links_.loadLock, std::defer_lock);
+    if (finalizeDueIn_ == 0 || !lockWithin(loadLock, 1000)) return Destructors::DidNotRun;
+    if (const char* pointer = findOutsidePointer()) {
+      pin(pointer);
+      return Destructors::DidNotRun;
+    }
   }
-  if (loadLock) loadLock.unlock();
-  unmapEverything();
+  state_.store(State::Stopping);  // a destructor may start or end threads, which must not unmap it
+  finalizeIfDue();
+  const std::lock_guard lock(mutex_);
+  state_.store(State::Deferred);
+  return threads_.empty() ? Destructors::RanAndNoThreadIsLeft : Destructors::RanAndThreadsAreLeft;
+}
+
+void Teardown::finishRelease() noexcept {
+  if (runDueDestructors() != Destructors::RanAndThreadsAreLeft) unmapEverything();
+}
+
+void Teardown::reportStay() noexcept {
+  if (onStaying_ && !hasReportedStay_.test_and_set()) onStaying_();
+}
+
+std::optional<std::string> Teardown::whyItStays() {
+  if (isGone_) return std::nullopt;
+  if (const char* reason = pinReason_.load()) {
+    return concat("something outside may still point into it (", reason, ")");
+  }
+  const std::lock_guard lock(mutex_);
+  if (state_.load() == State::InUse || threads_.empty()) return "";
+  const auto awake = std::ranges::find_if_not(threads_, &Thread::isAsleep);
+  const Thread& thread = awake != threads_.end() ? *awake : threads_.front();
+  const auto* library = links_.index.findByAddress(reinterpret_cast<const void*>(thread.routine));
+  return concat("a thread that began in ", library ? library->path : "it", " has not ended");
 }
 
 bool Teardown::mayPointInside(const LoadedObject& library) const noexcept {
@@ -184,7 +214,9 @@ void Teardown::unmapEverything() noexcept {
   process_.timers.stop();
   std::unique_lock lock(links_.loadLock, std::defer_lock);
   if (const char* reason = findReasonToStay(lock)) {
-    return trace(links_.id, "keeping its memory for good: ", reason);
+    pin(reason);
+    trace(links_.id, "keeping its memory for good: ", reason);
+    return reportStay();
   }
   try {
     links_.index.publish({&links_.program()});
@@ -196,6 +228,7 @@ void Teardown::unmapEverything() noexcept {
   unmapLeftovers();
   process_.heap->release();
   lock.unlock();
+  isGone_ = true;
   trace(links_.id, "released its memory");
   if (const auto afterwards = std::exchange(afterRelease_, nullptr)) afterwards();
 }

@@ -9,7 +9,8 @@
 // Unmapping is safe only if nothing can run the namespace's code or reach its memory afterwards:
 //
 // - Threads that it has started run its code. They cannot be killed, so we list them (threads.cpp),
-//   ask thread pools to stop, and leave the unmapping to whichever thread ends last.
+//   ask thread pools to stop, end those that would sleep for ever (sleepers.cpp), and leave the
+//   unmapping to whichever thread ends last.
 // - Host threads that have called it hold its thread-local destructors, and run them whenever they
 //   end. Each passes through the namespace's DestructorGate, which we close first.
 // - glibc, the kernel or a GPU driver may hold a pointer into it, which we cannot take back. So a
@@ -38,10 +39,12 @@ class Teardown {
   void finalize();
   void release(std::function<void()> afterwards) noexcept;
 
-  /// See finalizeBeforeRelease in thread_hook.h.
+  // See finalizeBeforeRelease, onMemoryStaying and whyMemoryStays in thread_hook.h.
   void finalizeLater() noexcept;
+  void onStaying(std::function<void()> report) noexcept { onStaying_ = std::move(report); }
+  std::optional<std::string> whyItStays();
 
-  /// The memory will never be released. The reason is for traces, and must outlive the namespace.
+  /// The memory will never be released. The reason must outlive the namespace.
   void pin(const char* reason) noexcept { pinReason_.store(reason); }
 
   static void exitProcess(Teardown& self, int status) noexcept;
@@ -60,6 +63,9 @@ class Teardown {
     Deferred,  // release() waits no longer, so whoever finds no thread left unmaps
   };
 
+  enum class Destructors { DidNotRun, RanAndThreadsAreLeft, RanAndNoThreadIsLeft };
+
+  class Sleep;
   struct Thread final : StartedThread {
     Thread(Teardown& teardown, void* (*start)(void*), void* data)
         : owner(teardown), routine(start), argument(data) {}
@@ -74,6 +80,15 @@ class Teardown {
     bool ending = false;
     /// Ends the thread from inside the namespace's code, which the host cannot unwind.
     std::jmp_buf exitPoint{};
+
+    // For sleepers.cpp. The count goes up as it begins a wait, and again as it comes back.
+    bool isAsleep() const noexcept { return sleepCount % 2 == 1; }
+    std::atomic<std::uint64_t> sleepCount{0};
+    std::atomic<void*> sleepsOn{nullptr};
+    std::atomic<bool> sleepsOnCondition{false};
+    std::atomic<void*> sleepsIn{nullptr};
+    std::atomic<bool> mustEnd{false};
+    pid_t id = 0;
   };
 
   // teardown.cpp
@@ -81,7 +96,9 @@ class Teardown {
   std::vector<ExitHandlers::AtFork> handlersOfThreadPools();
   bool tryToStopThreadPools(const Thread* caller) noexcept;
   void finishAfterLastThread() noexcept;
+  Destructors runDueDestructors() noexcept;
   void finishRelease() noexcept;
+  void reportStay() noexcept;
   bool mayPointInside(const LoadedObject& library) const noexcept;
   const char* findOutsidePointer() const noexcept;
   const char* findReasonToStay(std::unique_lock<RecursiveLock>& loadLock) noexcept;
@@ -97,6 +114,17 @@ class Teardown {
   [[noreturn]] static void endThisThread();
   /// Where each thread began that is not ending. Throws std::bad_alloc.
   std::vector<const void*> threadRoutines() const;
+
+  // sleepers.cpp
+  static void addSleepOverrides(OverrideTable& table);
+  static int waitForCondition(pthread_cond_t* condition, pthread_mutex_t* mutex);
+  static long systemCall(long number, void* first, long second, long third, void* fourth,
+                         long fifth, long sixth) noexcept;
+  /// Runs on a thread of its own, from release() until no thread is left.
+  void watchThreads() noexcept;
+  /// These two need the mutex.
+  bool areAllAsleep() const;
+  void wakeToEnd() noexcept;
 
   // mappings.cpp and retention.cpp
   void addMappingOverrides(OverrideTable& table);
@@ -119,6 +147,10 @@ class Teardown {
   /// Set by the one thread that gets to run the thread pools' handlers.
   std::atomic_flag stoppingPools_ = ATOMIC_FLAG_INIT;
   std::function<void()> afterRelease_;
+  /// Set before release(), and run at most once.
+  std::function<void()> onStaying_;
+  std::atomic_flag hasReportedStay_ = ATOMIC_FLAG_INIT;
+  std::atomic<bool> isGone_{false};
 };
 
 }  // namespace pyplex::loader::detail

@@ -1,4 +1,5 @@
 // The threads that a namespace starts, from pthread_create to their end.
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "loader/teardown/teardown.h"
@@ -10,6 +11,7 @@ int Teardown::createThread(Teardown& self, pthread_t* result, const pthread_attr
   std::unique_lock lock(self.mutex_);
   Thread& thread = self.threads_.emplace_back(self, routine, argument);
   lock.unlock();
+  ++self.links_.threadsStarted;
   const int error = pthread_create(result, attributes, Thread::run, &thread);
   if (error != 0) thread.end();
   return error;
@@ -20,6 +22,7 @@ int Teardown::createThread(Teardown& self, pthread_t* result, const pthread_attr
 // Not noexcept: pthread_exit may unwind through it.
 void* Teardown::Thread::run(void* self) {
   auto& thread = *static_cast<Thread*>(self);
+  thread.id = static_cast<pid_t>(syscall(SYS_gettid));
   thread.gate = &thread.owner.process_.gate;
   try {
     currentThread().started = &thread;

@@ -9,6 +9,7 @@
 #include <random>
 #include <thread>
 
+#include "loader/heap/segment.h"
 #include "loader/heap/size_classes.h"
 #include "tests/loader/support.h"
 
@@ -118,11 +119,27 @@ TEST(Heap, ABufferThatGrowsPastASegmentKeepsItsContents) {
 TEST(Heap, FreePagesGoBackBeyondALimitAndOnATrim) {
   PrivateHeap heap;
   std::vector<void*> blocks(160);
-  for (void*& block : blocks) block = std::memset(heap.malloc(1 << 20), 1, 1 << 20);
-  for (void* block : blocks) heap.free(block);
+  // Only pages that are used again and again are kept.
+  for (int round = 0; round < 2; ++round) {
+    for (void*& block : blocks) block = std::memset(heap.malloc(1 << 20), 1, 1 << 20);
+    for (void* block : blocks) heap.free(block);
+  }
   EXPECT_LE(std::count_if(blocks.begin(), blocks.end(), isMapped), 128);
   heap.space.trim();
   EXPECT_EQ(std::count_if(blocks.begin(), blocks.end(), isMapped), 0);
+}
+
+TEST(Heap, OnlyABlockInThePlaceOfAFilledOneIsDense) {
+  PrivateHeap heap;
+  const auto isDense = [](void* block) { return detail::Segment::of(block).dense; };
+  for (const size_t size : {size_t{1} << 20, size_t{40} << 20}) {
+    heap.free(std::memset(heap.malloc(size), 1, 100));
+    void* filled = std::memset(heap.malloc(size), 1, size);
+    EXPECT_FALSE(isDense(filled));
+    heap.free(filled);
+    EXPECT_TRUE(isDense(heap.malloc(size)));
+    EXPECT_FALSE(isDense(heap.malloc(size)));
+  }
 }
 
 TEST(Heap, CountsThePagesInUse) {

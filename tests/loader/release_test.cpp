@@ -3,9 +3,11 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <fstream>
 #include <future>
 #include <thread>
 
+#include "loader/thread_hook.h"
 #include "tests/loader/support.h"
 
 namespace pyplex::loader::test {
@@ -78,6 +80,50 @@ TEST(Release, StopsThePoolOnceTheOtherThreadsHaveEnded) {
   ASSERT_EQ(write(wakeUp, "", 1), 1);
   EXPECT_EQ(workload.done.wait_for(std::chrono::minutes(1)), std::future_status::ready);
   close(wakeUp);
+}
+
+TEST(Release, EndsSleepingThreadsOnceNoneCouldWakeThem) {
+  Workload workload;
+  workload.library.symbol<void()>("startSleepers")();
+  const int wakeUp = workload.library.symbol<int(int)>("startThread")(0);
+  EXPECT_FALSE(workload.release());
+  EXPECT_EQ(workload.done.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
+  EXPECT_NE(detail::whyMemoryStays(workload.space).value().find("workload.so has not ended"),
+            std::string::npos);
+  ASSERT_EQ(write(wakeUp, "", 1), 1);
+  ASSERT_EQ(workload.done.wait_for(std::chrono::minutes(1)), std::future_status::ready);
+  EXPECT_FALSE(isMapped(workload.code) || detail::whyMemoryStays(workload.space));
+  close(wakeUp);
+}
+
+/// How many of these MiB are mapped from a memory file.
+std::size_t commonMib(const void* start, std::size_t mib) {
+  std::size_t bytes = 0;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    const std::size_t first = std::stoul(line, nullptr, 16);
+    const std::size_t end = std::stoul(line.substr(line.find('-') + 1), nullptr, 16);
+    const bool isInside = first - reinterpret_cast<std::uintptr_t>(start) < mib << 20U;
+    if (isInside && line.find("pyplex-common") != std::string::npos) bytes += end - first;
+  }
+  return bytes >> 20U;
+}
+
+TEST(CommonPages, EqualOnesAreSharedAndStayPrivateToWrite) {
+  constexpr std::size_t kEntries = 3 << 20;
+  Namespace first(withPrivateHeap()), second(withPrivateHeap());
+  const auto tableIn = [](Namespace& space) {
+    return static_cast<std::uintptr_t*>(space.load(fixture("tables")).findSymbol("table"));
+  };
+  std::uintptr_t* tables[] = {tableIn(first), tableIn(second)};
+  EXPECT_GE(commonMib(tables[1], 24), 22U);
+  EXPECT_EQ(commonMib(tables[0], 24), commonMib(tables[1], 24) + 1);
+  tables[0][kEntries / 4] = 1;
+  first.release();
+  for (std::size_t i = 0; i < kEntries; ++i) {
+    const auto own = reinterpret_cast<std::uintptr_t>(tables[1]);
+    ASSERT_EQ(tables[1][i], i == kEntries / 2 ? own : i * i);
+  }
 }
 
 TEST(Release, GivesStaticTlsBackToGlibc) {
