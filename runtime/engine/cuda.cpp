@@ -1,14 +1,11 @@
 #include "runtime/engine/cuda.h"
 
-#include <pthread.h>
 #include <pyplex/diagnostics.h>
 
 #include <algorithm>
 #include <optional>
 #include <string>
 #include <type_traits>
-
-#include "runtime/engine/shared_lock_mark.h"
 
 namespace pyplex::detail {
 namespace {
@@ -84,12 +81,6 @@ int statusOf(const Driver& driver, int index) noexcept {
   return status;
 }
 
-// A capture goes ahead of later waits, or a busy GPU would never let it begin.
-pthread_rwlock_t captureLock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-/// The interpreter that is capturing, or 0.
-std::atomic<std::uintptr_t> capturer{0};
-thread_local CaptureStep heldStep = CaptureStep::Leave;
-
 }  // namespace
 
 void CudaDevice::noteLibrary(const loader::Library& library) {
@@ -131,28 +122,6 @@ bool findNewGpuFailure() noexcept {
     return theFailure.compare_exchange_strong(none, {status, index});
   }
   return false;
-}
-
-bool takeCaptureStep(CaptureStep step, std::uintptr_t interpreter) noexcept {
-  if ((step == CaptureStep::Leave) == (heldStep == CaptureStep::Leave)) return false;
-  switch (step) {
-    case CaptureStep::Leave:
-      if (heldStep == CaptureStep::Capture) capturer.store(0);
-      pthread_rwlock_unlock(&captureLock);
-      break;
-    case CaptureStep::WaitForDevice:
-      // The capture may be waiting for this thread, as for one that runs its backward pass.
-      if (capturer.load() == interpreter) return false;
-      pthread_rwlock_rdlock(&captureLock);
-      break;
-    case CaptureStep::Capture:
-      pthread_rwlock_wrlock(&captureLock);
-      capturer.store(interpreter);
-      break;
-  }
-  heldStep = step;
-  SharedLockMark::add(step == CaptureStep::Leave ? -1 : +1);
-  return true;
 }
 
 }  // namespace pyplex::detail

@@ -6,7 +6,7 @@
 // - The current device is the current context, which the driver keeps for each thread.
 // - After some errors, such as a failed assertion in a kernel, every later call on that GPU fails
 //   until the process ends. These are called sticky.
-// - Waiting for a whole device spoils a graph that any thread is capturing on it.
+// - Waiting for a whole device spoils a graph that any thread is capturing on it (cuda_captures.h).
 //
 // pyplex never loads the driver itself, and none of this runs until an interpreter has.
 #pragma once
@@ -16,7 +16,6 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
-#include <cstdint>
 
 namespace pyplex::detail {
 
@@ -56,13 +55,5 @@ class CudaDevice {
 /// only to the first caller that finds one, which gpuFailure() then describes. It needs an
 /// interpreter to have used the driver.
 bool findNewGpuFailure() noexcept;
-
-/// The steps of the process's one lock on capturing. _pyplex.captures has the same numbers.
-enum class CaptureStep : int { Leave, WaitForDevice, Capture };
-
-/// A capture has the lock to itself, and waits for a device share it. Returns false, and takes
-/// nothing, if this thread holds it already or if `interpreter` is waiting during its own capture.
-/// Python calls it through ctypes, without the GIL.
-bool takeCaptureStep(CaptureStep step, std::uintptr_t interpreter) noexcept;
 
 }  // namespace pyplex::detail

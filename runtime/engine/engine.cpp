@@ -76,7 +76,7 @@ Value Engine::callBridge(const Operation& operation, ArgumentEncoder& arguments)
                         operation.gradients,
                         operation.wantObject,
                         operation.interruptTarget,
-                        options().sessionsPerInterpreter == 1 ? operation.model : 0};
+                        operation.model};
   exchange.reset();
   ResultDecoder decoder(*this, &arguments);
   bridge_->call(&call, decoder.receiver());
@@ -133,17 +133,23 @@ void Engine::flush() {
   flushWithGil();
 }
 
-Obj Engine::findReplica(std::uint64_t id) const {
-  const std::lock_guard lock(replicaMutex_);
-  const auto found = replicas_.find(id);
-  return found != replicas_.end() ? found->second : Obj();
+void Engine::restHeap() noexcept {
+  if (namespace_) loader::detail::restHeap(*namespace_);
 }
 
-Obj Engine::keepReplica(std::uint64_t id, Obj replica) {
+Obj Engine::findReplica(std::uint64_t id, std::size_t number) const {
+  const std::lock_guard lock(replicaMutex_);
+  const auto found = replicas_.find(id);
+  return found != replicas_.end() ? found->second[number] : Obj();
+}
+
+Obj Engine::keepReplica(std::uint64_t id, std::size_t number, Obj replica) {
   Access::ref(replica)->markAsReplica();
   const std::lock_guard lock(replicaMutex_);
   if (entries_.isClosed()) return replica;
-  return replicas_.try_emplace(id, replica).first->second;
+  Obj& kept = replicas_.try_emplace(id, replicasOfEach()).first->second[number];
+  if (!kept) kept = replica;
+  return kept;
 }
 
 void Engine::dropReplicas() noexcept {

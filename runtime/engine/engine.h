@@ -8,6 +8,7 @@
 #pragma once
 
 #include <pyplex/loader.h>
+#include <pyplex/manager.h>
 #include <pyplex/options.h>
 #include <pyplex/session.h>
 
@@ -86,6 +87,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   /// Only once it has started.
   std::size_t heapBytes() const noexcept { return namespace_->heapBytes(); }
 
+  /// For one that has been finalised or has crashed. Empty once its memory has gone.
+  std::optional<KeptMemory> keptMemory() const;
+
   /// Throws what Python raises, and ShutdownError.
   Value call(const Operation& operation, ArgumentEncoder& arguments, Entry entry);
   /// Waits for the GIL. See PyplexBridge::watchForInterrupt. Throws ShutdownError, or Error if it
@@ -110,10 +114,14 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   // Replicas are kept here, under their set's id, so that finding one touches no memory that other
   // interpreters write, and so that they are released before Python is finalised.
+  /// One for each session, unless Python is free-threaded and they share it.
+  std::size_t replicasOfEach() const noexcept {
+    return config_->python.isFreeThreaded() ? 1 : options().sessionsPerInterpreter;
+  }
   /// Refers to nothing if there is none.
-  Obj findReplica(std::uint64_t id) const;
+  Obj findReplica(std::uint64_t id, std::size_t number) const;
   /// Returns the replica that is kept, which is another if another thread was first.
-  Obj keepReplica(std::uint64_t id, Obj replica);
+  Obj keepReplica(std::uint64_t id, std::size_t number, Obj replica);
   void dropReplica(std::uint64_t id) noexcept;
 
   /// Runs code that Python has called, so that it may use this interpreter in turn.
@@ -140,6 +148,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   /// Waits for the GIL, and releases what is queued. Throws ShutdownError.
   void flush();
+  /// Returns free pages to the system. Only the main thread may call it.
+  void restHeap() noexcept;
   const ReleaseQueue& releaseQueue() const noexcept { return releaseQueue_; }
   int computeThreads() const noexcept { return modes_.computeThreads(); }
 
@@ -148,6 +158,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   void loadPython(std::vector<std::string> environment);
   void configurePython();
+  void reportKeptMemory() const noexcept;
   Value callBridge(const Operation& operation, ArgumentEncoder& arguments);
   void applyRegistrations();
   void dropReplicas() noexcept;
@@ -182,7 +193,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::atomic<std::uint64_t> registrationsApplied_{0};
   /// Guards replicas_.
   mutable std::mutex replicaMutex_;
-  std::unordered_map<std::uint64_t, Obj> replicas_;
+  std::unordered_map<std::uint64_t, std::vector<Obj>> replicas_;
 };
 
 }  // namespace pyplex::detail

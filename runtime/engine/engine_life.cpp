@@ -7,6 +7,7 @@
 
 #include "loader/crash_hook.h"
 #include "loader/thread_hook.h"
+#include "runtime/engine/cuda_captures.h"
 #include "runtime/engine/engine.h"
 #include "runtime/engine/marshal.h"
 #include "runtime/python/bridge.h"
@@ -57,7 +58,11 @@ void Engine::loadPython(std::vector<std::string> environment) {
     if (const auto self = weak.lock()) self->modes_.noteLibrary(library);
   };
   namespace_ = std::make_unique<loader::Namespace>(std::move(wanted));
+  guardCaptures(*namespace_);
   if (options().crashes.contain) containCrashes();
+  loader::detail::onMemoryStaying(*namespace_, [weak = weak_from_this()] {
+    if (const auto self = weak.lock()) self->reportKeptMemory();
+  });
 
   const ThreadModes::Scope modes(modes_);
   namespace_->load(python.library, loader::Scope::Global);
@@ -76,7 +81,6 @@ void Engine::configurePython() {
          Entry::TopLevel);
   };
   if (!options().installSignalHandlers) run("protect_host", {});
-  run("set_capture_lock", {reinterpret_cast<std::intptr_t>(&takeCaptureStep)});
   run("prepend_path", {options().pythonPath});
   if (host_->hasLogger()) {
     const Value level = kPythonLevels.at(static_cast<std::size_t>(options().logLevel));
@@ -110,6 +114,30 @@ void Engine::finalize() noexcept {
   hostRefs_->dropAfterFinalizing();
   releaseMemory(MemoryUser::Result);
   releaseMemory(MemoryUser::Other);
+}
+
+std::optional<KeptMemory> Engine::keptMemory() const {
+  std::optional<std::string> reason;
+  if (namespace_) reason = loader::detail::whyMemoryStays(*namespace_);
+  if (!reason) return std::nullopt;
+  if (reason->empty()) {
+    reason = memoryUsers_.load() != 0 ? "the host still holds a tensor that it returned"
+                                      : "it is being released";
+  }
+  return KeptMemory{index_, heapBytes(), std::move(*reason)};
+}
+
+void Engine::reportKeptMemory() const noexcept {
+  // It matters only to a process that goes on, so without a logger it is not printed.
+  const Host::Call call(*host_);
+  if (!call || !host_->hasLogger() || !options().privateHeap) return;
+  catchAll([this] {
+    const KeptMemory kept = keptMemory().value();
+    host_->log(
+        {LogLevel::Info, index_, "pyplex",
+         "interpreter " + std::to_string(index_) + " has ended, but keeps its libraries and " +
+             std::to_string(kept.heapBytes >> 20U) + " MiB of heap, because " + kept.reason});
+  });
 }
 
 void Engine::retainMemory(MemoryUser user) {

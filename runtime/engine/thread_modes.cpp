@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "runtime/engine/cuda_captures.h"
+
 namespace pyplex::detail {
 namespace {
 
@@ -118,7 +120,7 @@ ThreadModes::Scope::~Scope() {
   if (differ(mode, appliedMode_)) modes_.floatMode_.store({mode}, std::memory_order_relaxed);
   if (differ(mode, ownMode_)) fesetmode(&ownMode_);
   // A capture that was never ended must not hold up the other interpreters.
-  if (outer_ == nullptr) takeCaptureStep(CaptureStep::Leave, 0);
+  if (outer_ == nullptr) abandonCapture();
   innermost = outer_;
 }
 

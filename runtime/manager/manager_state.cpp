@@ -30,10 +30,6 @@ std::shared_ptr<const EngineConfig> configureEngines(InterpreterOptions& options
   options.python = python.executable;
   auto config = std::make_shared<EngineConfig>(EngineConfig{options, python, findBridge(python)});
   takeFunctions(config->options);
-  if (options.sessionsPerInterpreter > 1 && !python.isFreeThreaded()) {
-    throw StartError("sessionsPerInterpreter above 1 needs a free-threaded Python, and " +
-                     python.executable + " has a GIL. Start more interpreters instead");
-  }
   return config;
 }
 
@@ -178,8 +174,9 @@ void ManagerState::forgetFinishedWorkers() {
   lock.unlock();
   for (const auto& worker : all) {
     if (!worker->hasFinished() || !worker->awaitFinish(Clock::now())) continue;
+    if (worker->keptMemory()) continue;
     const std::lock_guard erasing(mutex_);
-    std::erase(workers_, worker);
+    if (state_ == State::Running) std::erase(workers_, worker);
   }
 }
 
@@ -190,13 +187,12 @@ bool ManagerState::shutDown(Clock::time_point deadline) noexcept {
     leaked_ = shared_from_this();
     return false;
   }
-  Workers workers;
   {
     const std::lock_guard lock(mutex_);
     if (state_ != State::Running) return state_ == State::Stopped;
     state_ = State::Stopping;
-    workers.swap(workers_);
   }
+  const Workers& workers = workers_;
   // First the interpreters end. They may call the host until they have, as from `atexit`.
   scheduler().pool().close();
   for (const auto& worker : workers) worker->stop();
@@ -221,6 +217,16 @@ bool ManagerState::shutDown(Clock::time_point deadline) noexcept {
 ManagerStats ManagerState::stats() const {
   ManagerStats stats = scheduler().stats();
   if (replacer_) replacer_->addTo(stats);
+  std::unique_lock lock(mutex_);
+  const Workers all = workers_;
+  lock.unlock();
+  for (const auto& worker : all) {
+    if (worker->hasFinished()) {
+      if (auto kept = worker->keptMemory()) stats.keptMemory.push_back(std::move(*kept));
+    } else if (worker->isStuck() && Pool::isRetired(worker->slot())) {
+      stats.keptMemory.push_back({worker->index(), worker->heapBytes(), "a call in it is stuck"});
+    }
+  }
   return stats;
 }
 

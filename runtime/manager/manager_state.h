@@ -55,9 +55,10 @@ class ManagerState : public std::enable_shared_from_this<ManagerState> {
   /// Held throughout grow() and replace().
   std::mutex resizeMutex_;
   /// Guards these two, and the host's functions in options_.
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   State state_ = State::Running;
-  /// Those in rotation, those that are starting, and replaced ones that have not yet finished.
+  /// Those in rotation, those that are starting, and replaced ones that still have their memory.
+  /// It is constant once the state is not Running.
   Workers workers_;
 };
 

@@ -59,11 +59,12 @@ Pickled pickle(const Obj& object) try {
 }  // namespace
 
 ReplicatedObj createMovable(const Replicator& replicator, const Obj& object, ReplicaSetUp setUp) {
-  ReplicatedObj sources =
-      replicator.replicate([pickled = pickle(object)](InterpreterSession& session) {
+  ReplicatedObj sources = replicator.replicate(
+      [pickled = pickle(object)](InterpreterSession& session) {
         return session.global(kMovablesModule,
                               "open_movable")({pickled.manifest, pickled.files(session)});
-      });
+      },
+      {.isShared = true});
   return replicator.replicate(
       [sources = std::move(sources), setUp = std::move(setUp)](InterpreterSession& session) {
         Obj replica = session.fromMovable(sources).attr("subject").attr("load")();

@@ -16,6 +16,8 @@
 #include "runtime/replicas/placement.h"
 #include "runtime/replicas/shared_weights.h"
 #include "runtime/replicas/side_effects.h"
+#include "runtime/scheduler/thread_lease.h"
+#include "runtime/scheduler/worker.h"
 
 namespace pyplex {
 
@@ -108,7 +110,8 @@ ReplicatedObj loadWith(const State& state, const char* function, Args args,
   }
   auto make = [state, function, args = std::move(args), imports = options.imports,
                setUp = std::move(setUp)](InterpreterSession& session) {
-    Args all{session.fromMovable(state->opened).attr("subject")};
+    const std::size_t copy = detail::leaseOf(session).loadingReplica % state->opened.size();
+    Args all{session.fromMovable(state->opened[copy]).attr("subject")};
     all.insert(all.end(), args.begin(), args.end());
     if (!imports.empty()) session.global(kPackagesModule, "import_all")({all[0], imports});
     Obj replica = session.global(kPackagesModule, function)(all);
@@ -116,8 +119,9 @@ ReplicatedObj loadWith(const State& state, const char* function, Args args,
     return replica;
   };
   ReplicatedObj model = state->replicator.replicate(
-      detail::watchingSideEffects(std::move(make), state->number, options.onSideEffect),
-      options.deadline ? *options.deadline - Clock::now() : Clock::duration(), state->number);
+      detail::watchingSideEffects(std::move(make), state->number, state->opened.size() > 1,
+                                  options.onSideEffect),
+      {options.deadline ? *options.deadline - Clock::now() : Clock::duration(), state->number});
   const auto loadOne = [](detail::ReplicaSet& replicas, detail::ThreadLease& lease,
                           PyplexInterruptTarget*) { return Value(replicas.replica(lease)); };
   detail::ReplicaSet::run(model, loadOne, options.deadline);
@@ -171,16 +175,21 @@ Archive detail::readModel(const Replicator& replicator, const std::string& path)
 
 State detail::PackageState::open(const Replicator& replicator, Archive read) {
   auto shared = std::make_shared<const Archive>(std::move(read));
-  auto open = [shared, description = describe(*shared),
-               warn = warnOnce(replicator)](InterpreterSession& session) {
-    Args args = description;
-    args.emplace_back(session.fromFunction(warn));
-    args.emplace_back(session.fromFunction(KeepAlive{shared}));
-    return session.global(kPackagesModule, formatOf(*shared).opener)(args);
-  };
+  const Workers workers = replicator.scheduler->workers();
+  const bool hasCopies = shared->kind() == PackageKind::Script && !workers.empty();
+  std::vector<ReplicatedObj> opened(hasCopies ? workers.front()->replicasOfEach() : 1);
+  const HostFunction warn = warnOnce(replicator);
+  for (ReplicatedObj& handles : opened) {
+    auto open = [shared, description = describe(*shared), warn](InterpreterSession& session) {
+      Args args = description;
+      args.emplace_back(session.fromFunction(warn));
+      args.emplace_back(session.fromFunction(KeepAlive{shared}));
+      return session.global(kPackagesModule, formatOf(*shared).opener)(args);
+    };
+    handles = replicator.replicate(std::move(open), {.isShared = true});
+  }
   static std::atomic<std::uint64_t> lastNumber{0};
-  return std::make_shared<PackageState>(
-      PackageState{shared, replicator, replicator.replicate(std::move(open)), ++lastNumber});
+  return std::make_shared<PackageState>(PackageState{shared, replicator, opened, ++lastNumber});
 }
 
 Package::Package(std::shared_ptr<detail::PackageState> state) noexcept : state_(std::move(state)) {}
@@ -247,7 +256,7 @@ std::string Package::loadBinary(std::string_view package, std::string_view resou
 
 InterpreterSession Package::acquireSession() const {
   requireTorchPackage(*state_->archive, "importer");
-  return state_->opened.acquireSession();
+  return state_->opened.front().acquireSession();
 }
 
 }  // namespace pyplex

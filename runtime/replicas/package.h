@@ -4,6 +4,7 @@
 #include <pyplex/package.h>
 
 #include <memory>
+#include <vector>
 
 #include "runtime/archive/archive.h"
 #include "runtime/replicas/replica_set.h"
@@ -18,8 +19,10 @@ struct PackageState {
 
   std::shared_ptr<const archive::Archive> archive;
   Replicator replicator;
-  /// Each interpreter's handle on the archive. For a torch.package, that is its importer.
-  ReplicatedObj opened;
+  /// Each interpreter's handle on the archive. For a torch.package, that is its importer. A
+  /// model.py often keeps its model in a global, so it has one for each of an interpreter's
+  /// replicas.
+  std::vector<ReplicatedObj> opened;
   /// As in PyplexCall::model. A file's pickles share their modules, and so their settings.
   std::uint64_t number;
   std::optional<Placement> placement{};

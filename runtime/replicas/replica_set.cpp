@@ -16,10 +16,9 @@ std::atomic<std::uint64_t> lastSetId{0};
 
 }  // namespace
 
-ReplicatedObj Replicator::replicate(MakeReplica make, Clock::duration loadTime,
-                                    std::uint64_t model) const {
+ReplicatedObj Replicator::replicate(MakeReplica make, ReplicaTraits traits) const {
   if (!make) throw InvalidArgument("replicate needs a function that makes the object");
-  const auto set = std::make_shared<ReplicaSet>(*this, std::move(make), loadTime, model);
+  const auto set = std::make_shared<ReplicaSet>(*this, std::move(make), traits);
   return Access::makeReplicated({set.get(), [set](ReplicaSet*) { set->drop(); }});
 }
 
@@ -50,11 +49,9 @@ Value ReplicaSet::run(const ReplicatedObj& object, ReplicaWork work, Deadline de
   return work(set, *Access::lease(session), nullptr);
 }
 
-ReplicaSet::ReplicaSet(Replicator replicator, MakeReplica make, Clock::duration loadTime,
-                       std::uint64_t model)
+ReplicaSet::ReplicaSet(Replicator replicator, MakeReplica make, ReplicaTraits traits)
     : replicator_(std::move(replicator)),
-      loadTime_(loadTime),
-      model_(model),
+      traits_(traits),
       id_(++lastSetId),
       make_(std::make_shared<const MakeReplica>(std::move(make))) {}
 
@@ -65,15 +62,33 @@ void ReplicaSet::checkOwns(const Worker& worker) const {
 
 Obj ReplicaSet::replica(ThreadLease& lease) {
   Worker& worker = lease.worker();
-  if (Obj found = worker.findReplica(id_)) return found;
+  if (!traits_.isShared) lease.requireSeat();
+  const std::size_t own = traits_.isShared ? 0 : worker.replicaNumber(lease.seat());
+  if (Obj found = worker.findReplica(id_, own)) return found;
   checkOwns(worker);
+  if (model() == 0) return make(lease, own);
+  // A load has the interpreter to itself. So it makes every session's replica, and none of them
+  // has to wait later for the model's own calls to end.
+  const ModelGate::Pass pass = lease.passGate(model(), ModelGate::Purpose::Load);
+  Obj result;
+  for (std::size_t number = 0; number < worker.replicasOfEach(); ++number) {
+    lease.loadingReplica = number;
+    Obj one = worker.findReplica(id_, number);
+    if (!one) one = make(lease, number);
+    if (number == own) result = std::move(one);
+  }
+  return result;
+}
+
+Obj ReplicaSet::make(ThreadLease& lease, std::size_t number) {
+  Worker& worker = lease.worker();
   std::unique_lock lock(mutex_);
-  const std::shared_ptr<const MakeReplica> make = make_;
+  const std::shared_ptr<const MakeReplica> function = make_;
   lock.unlock();
-  if (!make) throw ShutdownError("the ReplicatedObj has been dropped");
+  if (!function) throw ShutdownError("the ReplicatedObj has been dropped");
 
   InterpreterSession session = lease.share();
-  Obj made = (*make)(session);
+  Obj made = (*function)(session);
   if (!session.isOwner(made)) {
     throw SessionError("a replica must be an object of the session that it was asked for in");
   }
@@ -84,13 +99,13 @@ Obj ReplicaSet::replica(ThreadLease& lease) {
     return other.expired() || !(other.owner_before(holder) || holder.owner_before(other));
   });
   holders_.push_back(holder);
-  return worker.keepReplica(id_, std::move(made));
+  return worker.keepReplica(id_, number, std::move(made));
 }
 
 Value ReplicaSet::call(ThreadLease& lease, const ReplicaCall& call, const Args& args,
                        const Kwargs& kwargs) {
   Worker& worker = lease.worker();
-  worker.slot().calls.fetch_add(1, std::memory_order_relaxed);
+  lease.seat().calls.fetch_add(1, std::memory_order_relaxed);
   try {
     const Obj target = replica(lease);
     const Operation operation{Access::ref(target).get(),
@@ -98,10 +113,10 @@ Value ReplicaSet::call(ThreadLease& lease, const ReplicaCall& call, const Args& 
                               call.wantObject,
                               call.recordGradients ? PyplexGradients::On : PyplexGradients::Off,
                               call.interruptTarget,
-                              model_};
+                              model()};
     return lease.run(operation, ArgumentEncoder(worker).addAll(args, kwargs));
   } catch (...) {
-    worker.slot().errors.fetch_add(1, std::memory_order_relaxed);
+    lease.seat().errors.fetch_add(1, std::memory_order_relaxed);
     throw;
   }
 }

@@ -18,12 +18,18 @@ class WarmUpList;
 
 using MakeReplica = std::function<Obj(InterpreterSession&)>;
 
+struct ReplicaTraits {
+  /// The least time that a new interpreter gets to repeat one of its warm-ups.
+  Clock::duration loadTime{};
+  /// As in PyplexCall.
+  std::uint64_t model = 0;
+  /// Whether an interpreter's sessions share one replica.
+  bool isShared = false;
+};
+
 /// What a manager's replica sets share.
 struct Replicator {
-  /// `loadTime` is the least time that a new interpreter gets to repeat one of its warm-ups.
-  /// `model` is as in PyplexCall.
-  ReplicatedObj replicate(MakeReplica make, Clock::duration loadTime = {},
-                          std::uint64_t model = 0) const;
+  ReplicatedObj replicate(MakeReplica make, ReplicaTraits traits = {}) const;
 
   std::shared_ptr<Scheduler> scheduler;
   std::shared_ptr<WarmUpList> warmUps;
@@ -53,16 +59,15 @@ class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
   /// Runs `work` in some interpreter, and waits for it.
   static Value run(const ReplicatedObj& object, ReplicaWork work, Deadline deadline);
 
-  ReplicaSet(Replicator replicator, MakeReplica make, Clock::duration loadTime,
-             std::uint64_t model);
+  ReplicaSet(Replicator replicator, MakeReplica make, ReplicaTraits traits);
 
   Scheduler& scheduler() const noexcept { return *replicator_.scheduler; }
   const std::shared_ptr<Lane>& lane() const noexcept { return lane_; }
   WarmUpList& warmUps() const noexcept { return *replicator_.warmUps; }
-  Clock::duration loadTime() const noexcept { return loadTime_; }
-  std::uint64_t model() const noexcept { return model_; }
+  Clock::duration loadTime() const noexcept { return traits_.loadTime; }
+  std::uint64_t model() const noexcept { return traits_.model; }
 
-  /// The replica in the lease's interpreter, made now if there is none.
+  /// The replica for the lease's seat, made now if there is none.
   Obj replica(ThreadLease& lease);
   Value call(ThreadLease& lease, const ReplicaCall& call, const Args& args, const Kwargs& kwargs);
 
@@ -72,11 +77,11 @@ class ReplicaSet : public std::enable_shared_from_this<ReplicaSet> {
   void drop() noexcept;
 
  private:
+  Obj make(ThreadLease& lease, std::size_t number);
   void checkOwns(const Worker& worker) const;
 
   const Replicator replicator_;
-  const Clock::duration loadTime_;
-  const std::uint64_t model_;
+  const ReplicaTraits traits_;
   const std::uint64_t id_;
   const std::shared_ptr<Lane> lane_ = std::make_shared<Lane>();
 

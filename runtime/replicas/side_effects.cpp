@@ -8,9 +8,9 @@
 
 namespace pyplex::detail {
 
-MakeReplica watchingSideEffects(MakeReplica make, std::uint64_t model,
+MakeReplica watchingSideEffects(MakeReplica make, std::uint64_t model, bool repeatsImports,
                                 decltype(LoadOptions::onSideEffect) onSideEffect) {
-  return [make = std::move(make), model, report = std::move(onSideEffect),
+  return [make = std::move(make), model, repeatsImports, report = std::move(onSideEffect),
           isFirst = std::make_shared<std::atomic<bool>>(true)](InterpreterSession& session) {
     ThreadLease& lease = leaseOf(session);
     const std::uint64_t outer = std::exchange(lease.loadingModel, model);
@@ -18,8 +18,8 @@ MakeReplica watchingSideEffects(MakeReplica make, std::uint64_t model,
     Obj replica;
     const std::exception_ptr error = catchAll([&] {
       const bool reports = report && isFirst->exchange(false);
-      const bool hasOneSession = lease.worker().options().sessionsPerInterpreter == 1;
-      watch = session.global("_pyplex.side_effects", "LoadWatch")({reports, hasOneSession});
+      const bool mustBeRepeatable = repeatsImports && lease.loadingReplica == 0;
+      watch = session.global("_pyplex.side_effects", "LoadWatch")({reports, mustBeRepeatable});
       replica = make(session);
     });
     const std::exception_ptr laterError = catchAll([&] {
@@ -28,6 +28,7 @@ MakeReplica watchingSideEffects(MakeReplica make, std::uint64_t model,
       for (const Value& effect : effects.toList()) {
         if (call) report(effect.toString());
       }
+      if (watch && repeatsImports) watch.attr("require_repeatable")();
     });
     lease.loadingModel = outer;
     if (error || laterError) std::rethrow_exception(error ? error : laterError);

@@ -8,7 +8,8 @@
 namespace pyplex::detail {
 
 /// Runs `make` with the torch settings of `model`, as in PyplexCall. `onSideEffect` may be empty.
-MakeReplica watchingSideEffects(MakeReplica make, std::uint64_t model,
+/// With `repeatsImports`, each of an interpreter's replicas runs the model's modules anew.
+MakeReplica watchingSideEffects(MakeReplica make, std::uint64_t model, bool repeatsImports,
                                 decltype(LoadOptions::onSideEffect) onSideEffect);
 
 }  // namespace pyplex::detail

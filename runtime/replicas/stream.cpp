@@ -36,6 +36,8 @@ class StreamState : public std::enable_shared_from_this<StreamState> {
     Obj replica;
     Obj iterator;
     std::uint64_t model = 0;
+    /// Each step runs there, so never beside another call of the same replica.
+    Seat* seat = nullptr;
   };
 
   /// Empty if the stream is over. The step's result is a tuple, with the item if there is one.
@@ -110,7 +112,7 @@ CallRequest StreamState::openingStep(bool readsItem) {
                onlyIterators = options_.streamsOnlyIterators,
                readsItem](ReplicaSet& replicas, ThreadLease& lease, PyplexInterruptTarget* target) {
     lease.worker().pinThisThread();
-    Source source{replicas.replica(lease), {}, replicas.model()};
+    Source source{replicas.replica(lease), {}, replicas.model(), &lease.seat()};
     const Value iterable = replicas.call(lease, {method, gradients, true, target}, args, kwargs);
     source.iterator =
         lease
@@ -134,7 +136,7 @@ bool StreamState::adopt(const Source& source) {
   const std::lock_guard lock(mutex_);
   if (stage_ == Stage::Closed) return false;
   source_ = source;
-  Worker::of(source.iterator).slot().openStreams.fetch_add(1);
+  source.seat->openStreams.fetch_add(1);
   return true;
 }
 
@@ -155,7 +157,7 @@ std::optional<CallRequest> StreamState::nextStep(bool readsItem) {
       return runOn(source, "next_item", lease, target);
     };
     step.setOptions(lane_, options_);
-    step.worker = &Worker::of(source.iterator);
+    step.seat = source.seat;
     // Work has gone into it already, so it is never shed.
     step.finishBy.reset();
   } else {
@@ -224,7 +226,7 @@ void StreamState::close() noexcept {
   scheduler_->closeStream();
   lane_->openStreams.fetch_sub(1);
   lifetime_->withdraw();
-  if (source.iterator) Worker::of(source.iterator).slot().openStreams.fetch_sub(1);
+  if (source.iterator) source.seat->openStreams.fetch_sub(1);
   // At the end, next_item has closed the iterator.
   if (stage != Stage::Exhausted) interrupt_->set();
   if (step) step->expire(ScheduledCall::Reason::Cancelled);
@@ -236,7 +238,7 @@ void StreamState::close() noexcept {
                               [source](ThreadLease& lease, PyplexInterruptTarget* target) {
                                 return runOn(source, "close_iterator", lease, target);
                               },
-                          .worker = &Worker::of(source.iterator),
+                          .seat = source.seat,
                           .thread = thread,
                           .runLimit = kTimeToClose,
                           .isCounted = false};

@@ -3,6 +3,7 @@
 #include <pyplex/errors.h>
 
 #include <algorithm>
+#include <climits>
 #include <utility>
 
 #include "runtime/replicas/replica_set.h"
@@ -60,9 +61,12 @@ std::vector<Value> WarmUpList::run(ReplicaSet& replicas, WarmUp warmUp) {
   // Copies, because the caller may reuse its memory once this returns.
   for (WarmUpSample& sample : warmUp.samples) sample = copyOfSample(std::move(sample));
   const auto plan = std::make_shared<const WarmUp>(std::move(warmUp));
-  WarmUpCalls calls(warmingWork(replicas, plan), options.deadline, options.timeout);
   const std::size_t atOnce =
       options.rolling ? std::max<std::size_t>(1, scheduler.workers().size() / 2) : SIZE_MAX;
+  // The calls that are left in busy interpreters' queues must take turns too.
+  const auto lane = options.rolling ? std::make_shared<Lane>() : nullptr;
+  if (lane) scheduler.pool().configure(*lane, {.priority = INT_MAX, .maxConcurrency = atOnce});
+  WarmUpCalls calls(warmingWork(replicas, plan), options.deadline, options.timeout, lane);
 
   Value results;
   Workers visited;

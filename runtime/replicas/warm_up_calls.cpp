@@ -27,22 +27,25 @@ struct WarmUpCalls::Progress {
   std::condition_variable changed;
 };
 
-WarmUpCalls::WarmUpCalls(Work work, Deadline deadline, std::optional<Clock::duration> timeout)
+WarmUpCalls::WarmUpCalls(Work work, Deadline deadline, std::optional<Clock::duration> timeout,
+                         std::shared_ptr<Lane> lane)
     : work_(std::move(work)),
       deadline_(deadline),
       timeout_(timeout),
+      lane_(std::move(lane)),
       progress_(std::make_shared<Progress>()) {}
 
-WarmUpCalls::Call WarmUpCalls::start(const std::shared_ptr<Worker>& worker) const {
+WarmUpCalls::Call WarmUpCalls::start(const std::shared_ptr<Worker>& worker, Seat& seat) const {
   Scheduler& scheduler = worker->scheduler();
   CallRequest request{.work = work_,
                       .deadline = deadline_,
-                      .worker = worker.get(),
+                      .seat = &seat,
                       .skipsStuck = true,
-                      .runLimit = timeout_};
-  Call call{worker, nullptr};
-  // If this thread holds the interpreter, the call begins at once.
-  if (timeout_ && ThreadLease::find(*worker) == nullptr) {
+                      .runLimit = timeout_,
+                      .lane = lane_};
+  Call call{worker, &seat, nullptr};
+  // If this thread holds the seat, the call begins at once.
+  if (timeout_ && ThreadLease::find(seat) == nullptr) {
     call.hasBegun = std::make_shared<bool>(false);
     request.work = [work = work_, progress = progress_, hasBegun = call.hasBegun](
                        ThreadLease& lease, PyplexInterruptTarget* target) {
@@ -60,7 +63,7 @@ WarmUpCalls::Call WarmUpCalls::start(const std::shared_ptr<Worker>& worker) cons
 
 bool WarmUpCalls::awaitTurn(const Call& call) const {
   if (!call.hasBegun) return true;
-  const auto& callsStarted = call.worker->slot().calls;
+  const auto& callsStarted = call.seat->calls;
   std::unique_lock lock(progress_->mutex);
   for (;;) {
     const auto before = callsStarted.load();
@@ -73,6 +76,15 @@ bool WarmUpCalls::awaitTurn(const Call& call) const {
 }
 
 Value WarmUpCalls::runOn(const Workers& workers) {
+  Value result;
+  for (std::size_t seat = 0; !workers.empty() && seat < workers.front()->replicasOfEach(); ++seat) {
+    Value some = runOnSeat(workers, seat);
+    if (!some.isNone()) result = std::move(some);
+  }
+  return result;
+}
+
+Value WarmUpCalls::runOnSeat(const Workers& workers, std::size_t number) {
   std::vector<Call> calls;
   calls.reserve(workers.size());
   std::exception_ptr firstError;
@@ -86,7 +98,8 @@ Value WarmUpCalls::runOn(const Workers& workers) {
     }
   };
   for (const auto& worker : workers) {
-    if (!worker->isStuck()) attempt([&] { calls.push_back(start(worker)); });
+    if (!worker->isStuck())
+      attempt([&] { calls.push_back(start(worker, worker->slot().seats[number])); });
   }
   // Every call that runs is waited for, so that each one is stopped at the deadline.
   Value result;

@@ -1,4 +1,4 @@
-// The calls that make up one warm-up: one in each interpreter.
+// The calls that make up one warm-up: one for each replica.
 #pragma once
 
 #include <memory>
@@ -13,11 +13,12 @@ namespace pyplex::detail {
 /// that is or becomes stuck, which loads the replica if it recovers. For one thread.
 class WarmUpCalls {
  public:
-  /// `deadline` and `timeout` are those of WarmUpOptions.
-  WarmUpCalls(Work work, Deadline deadline, std::optional<Clock::duration> timeout = {});
+  /// `deadline` and `timeout` are those of WarmUpOptions. A `lane` limits how many run at once.
+  WarmUpCalls(Work work, Deadline deadline, std::optional<Clock::duration> timeout = {},
+              std::shared_ptr<Lane> lane = nullptr);
 
-  /// Runs the work in all of these at once, and throws the first error. Returns one of the results,
-  /// or None if it passed over all.
+  /// Runs the work in all of these at once, seat after seat, and throws the first error. Returns
+  /// one of the results, or None if it passed over all.
   ///
   /// With a timeout, it also passes over an interpreter that spends a whole grace period in one
   /// other call. The work stays in that interpreter's queue, and runs when its turn comes.
@@ -29,12 +30,14 @@ class WarmUpCalls {
   struct Progress;
   struct Call {
     std::shared_ptr<Worker> worker;
+    const Seat* seat;
     std::shared_ptr<ScheduledCall> scheduled;
     /// Guarded by Progress::mutex. Null if the call's time counts from when it was queued.
     std::shared_ptr<bool> hasBegun{};
   };
 
-  Call start(const std::shared_ptr<Worker>& worker) const;
+  Value runOnSeat(const Workers& workers, std::size_t number);
+  Call start(const std::shared_ptr<Worker>& worker, Seat& seat) const;
   /// Returns false if the interpreter is held up by one long call.
   bool awaitTurn(const Call& call) const;
   bool isPastDeadline() const { return deadline_ && Clock::now() >= *deadline_; }
@@ -42,6 +45,7 @@ class WarmUpCalls {
   const Work work_;
   const Deadline deadline_;
   const std::optional<Clock::duration> timeout_;
+  const std::shared_ptr<Lane> lane_;
   const std::shared_ptr<Progress> progress_;
   std::vector<Call> queued_;
 };

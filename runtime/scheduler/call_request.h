@@ -17,7 +17,6 @@
 namespace pyplex::detail {
 
 class ThreadLease;
-class Worker;
 
 /// Says that a call, or all of a stream, has been given up. Python code may keep it after the call.
 struct InterruptFlag : PyplexInterruptTarget, std::enable_shared_from_this<InterruptFlag> {
@@ -39,10 +38,10 @@ struct CallRequest {
   Work work;
   Deadline deadline{};
   /// Null for whichever is free first.
-  Worker* worker = nullptr;
-  /// Where to run, if not on one of the worker's own threads.
+  Seat* seat = nullptr;
+  /// Where to run, if not on the seat's own thread.
   std::shared_ptr<base::TaskThreads> thread{};
-  /// Fail with ShutdownError, and wait no longer, once `worker` is stuck.
+  /// Fail with ShutdownError, and wait no longer, once the seat's interpreter is stuck.
   bool skipsStuck = false;
   /// Kept until the call has its outcome, though the work may run on after that.
   std::shared_ptr<const void> keepAlive{};

@@ -8,15 +8,44 @@
 #include "runtime/values/failures.h"
 
 namespace pyplex::detail {
+namespace {
 
-void BlockedThread::wake(Slot* slot) noexcept {
+bool isFree(const Seat& seat) noexcept { return seat.state.load() == 0; }
+
+bool takesAnyCaller(const Slot& slot) noexcept { return slot.stuckCalls == 0 && slot.loads == 0; }
+
+/// The lowest seat goes first, so that a light load leaves the other replicas cold.
+Seat* leaseOneOf(std::span<Seat> seats) noexcept {
+  for (Seat& seat : seats) {
+    std::uint32_t free = 0;
+    if (isFree(seat) && seat.state.compare_exchange_strong(free, 1)) return &seat;
+  }
+  return nullptr;
+}
+
+void noteDrained(const Seat& seat) noexcept {
+  Slot& slot = *seat.slot;
+  if (slot.undrainedSeats.fetch_sub(1) == 1 && slot.onDrained) slot.onDrained();
+}
+
+}  // namespace
+
+Slot::Slot(std::size_t place, std::size_t sessions)
+    : index(place), seats(sessions), undrainedSeats(sessions) {
+  for (std::size_t i = 0; i < sessions; ++i) {
+    seats[i].slot = this;
+    seats[i].number = i;
+  }
+}
+
+void BlockedThread::wake(Seat* seat) noexcept {
   // Notifying under the lock keeps the waiter, which is on its thread's stack, alive for it.
   const std::lock_guard lock(mutex_);
-  outcome_ = slot;
+  outcome_ = seat;
   woken_.notify_one();
 }
 
-std::optional<Slot*> BlockedThread::wait(Deadline deadline) {
+std::optional<Seat*> BlockedThread::wait(Deadline deadline) {
   std::unique_lock lock(mutex_);
   const auto done = [this] { return outcome_.has_value(); };
   if (deadline) {
@@ -45,17 +74,14 @@ class Pool::Woken {
   Waiter** last_ = &first_;
 };
 
-Pool::Pool(std::size_t capacity, std::size_t bound)
-    : capacity_(static_cast<std::uint32_t>(capacity)), bound_(bound) {
+Pool::Pool(std::size_t sessions, std::size_t bound) : sessions_(sessions), bound_(bound) {
   rotation_.store(&rotations_.emplace_back());
 }
 
 Slot& Pool::createSlot(std::size_t index) {
   const std::lock_guard lock(mutex_);
   if (closed_) throwShutdown();
-  Slot& slot = slots_.emplace_back();
-  slot.index = index;
-  return slot;
+  return slots_.emplace_back(index, sessions_);
 }
 
 void Pool::publish(const std::vector<Slot*>& slots) {
@@ -76,7 +102,9 @@ void Pool::limit(std::size_t count) noexcept {
 }
 
 void Pool::retire(Slot& slot) noexcept {
-  if (slot.state.fetch_or(kRetired) == 0 && slot.onDrained) slot.onDrained();
+  for (Seat& seat : slot.seats) {
+    if (seat.state.fetch_or(kRetired) == 0) noteDrained(seat);
+  }
   dispatch(std::unique_lock(mutex_), true);
 }
 
@@ -89,7 +117,9 @@ void Pool::lose(Slot& slot) noexcept {
 void Pool::close() noexcept {
   std::unique_lock lock(mutex_);
   closed_ = true;
-  for (Slot& slot : slots_) slot.state.fetch_or(kRetired);
+  for (Slot& slot : slots_) {
+    for (Seat& seat : slot.seats) seat.state.fetch_or(kRetired);
+  }
   dispatch(std::move(lock), true);
 }
 
@@ -113,20 +143,12 @@ std::vector<Slot*> Pool::rotation() const {
 
 std::size_t Pool::maxLeases() const noexcept {
   const std::lock_guard lock(mutex_);
-  return closed_ ? 0 : std::min(rotations_.back().size(), limit_.load()) * capacity_;
+  return closed_ ? 0 : std::min(rotations_.back().size(), limit_.load()) * sessions_;
 }
 
-bool Pool::hasRoom(const Slot& slot, std::uint32_t state) const noexcept {
-  // With room for several sessions, a stuck call does not fill the slot by itself.
-  return state == 0 || (state < capacity_ && slot.stuckCalls.load(std::memory_order_relaxed) == 0);
-}
-
-bool Pool::tryLease(Slot& slot) const noexcept {
-  std::uint32_t state = slot.state.load();
-  while (hasRoom(slot, state)) {
-    if (slot.state.compare_exchange_weak(state, state + 1)) return true;
-  }
-  return false;
+void Pool::endLoad(Slot& slot) noexcept {
+  --slot.loads;
+  if (waiting_.load() != 0) dispatch(std::unique_lock(mutex_));
 }
 
 std::span<Slot* const> Pool::inService() const noexcept {
@@ -134,36 +156,50 @@ std::span<Slot* const> Pool::inService() const noexcept {
   return {slots.data(), std::min(slots.size(), limit_.load(std::memory_order_relaxed))};
 }
 
-Slot* Pool::leaseAny(std::size_t preferred) const noexcept {
+Slot* Pool::leastBusy(std::size_t preferred) const noexcept {
   const std::span<Slot* const> slots = inService();
   const std::size_t count = slots.size();
   std::size_t index = preferred < count ? preferred : 0;
-  for (std::size_t tried = 0; tried < count; ++tried) {
-    if (tryLease(*slots[index])) return slots[index];
+  Slot* best = nullptr;
+  std::size_t mostFree = 0;
+  for (std::size_t tried = 0; tried < count && mostFree < sessions_; ++tried) {
+    Slot& slot = *slots[index];
     if (++index == count) index = 0;
+    const auto free = static_cast<std::size_t>(std::ranges::count_if(slot.seats, isFree));
+    if (free <= mostFree || !takesAnyCaller(slot)) continue;
+    best = &slot;
+    mostFree = free;
+  }
+  return best;
+}
+
+Seat* Pool::leaseAny(std::size_t preferred) const noexcept {
+  // Another thread may be first.
+  while (Slot* slot = leastBusy(preferred)) {
+    if (Seat* seat = leaseOneOf(slot->seats)) return seat;
   }
   return nullptr;
 }
 
-Slot* Pool::tryTake(std::size_t preferred) noexcept {
-  // Those in the queue come first. What is free after that is a slot that none of them wants.
+Seat* Pool::tryTake(std::size_t preferred) noexcept {
+  // Those in the queue come first. What is free after that is a seat that none of them wants.
   if (waiting_.load() != 0) dispatch(std::unique_lock(mutex_));
   return leaseAny(preferred);
 }
 
-Slot* Pool::tryTakeFor(const Lane& lane, std::size_t preferred) noexcept {
+Seat* Pool::tryTakeFor(const Lane& lane, std::size_t preferred) noexcept {
   const bool mustQueue = waiting_.load() != 0 || lane.limit.load(std::memory_order_relaxed) != 0;
   return mustQueue ? nullptr : leaseAny(preferred);
 }
 
-Slot* Pool::take(Slot* wanted, std::size_t preferred, std::optional<Clock::time_point> deadline) {
+Seat* Pool::take(WantedSeats wanted, std::size_t preferred,
+                 std::optional<Clock::time_point> deadline) {
   if (waiting_.load() == 0) {
-    if (wanted != nullptr && tryLease(*wanted)) return wanted;
-    if (Slot* slot = wanted == nullptr ? leaseAny(preferred) : nullptr) return slot;
+    if (Seat* seat = wanted.empty() ? leaseAny(preferred) : leaseOneOf(wanted)) return seat;
   }
   BlockedThread waiter;
   enqueue(waiter, wanted, false);
-  std::optional<Slot*> outcome = waiter.wait(deadline);
+  std::optional<Seat*> outcome = waiter.wait(deadline);
   if (!outcome) {
     if (cancel(waiter)) return nullptr;
     outcome = waiter.wait(std::nullopt);
@@ -172,7 +208,7 @@ Slot* Pool::take(Slot* wanted, std::size_t preferred, std::optional<Clock::time_
   return *outcome;
 }
 
-void Pool::enqueue(Waiter& waiter, Slot* wanted, bool bounded) {
+void Pool::enqueue(Waiter& waiter, WantedSeats wanted, bool bounded) {
   std::unique_lock lock(mutex_);
   if (closed_) throwShutdown();
   waiter.wanted_ = wanted;
@@ -217,7 +253,7 @@ void Pool::shedIfLate(Waiter& arrived, Woken& woken) noexcept {
   while (waiters.front() != &arrived && WaitQueue::wouldBeLate(*waiters.front(), now)) {
     shed(*waiters.front(), woken);
   }
-  const Clock::duration wait = queue_.predictWait(arrived, inService().size() * capacity_);
+  const Clock::duration wait = queue_.predictWait(arrived, inService().size() * sessions_);
   if (WaitQueue::wouldBeLate(arrived, now + wait)) shed(arrived, woken);
 }
 
@@ -243,10 +279,10 @@ void Pool::remove(Waiter& waiter) noexcept {
   if (waiter.since_) totals_.waitTime += Clock::now() - *waiter.since_;
 }
 
-void Pool::endWait(Waiter& waiter, Slot* slot, Woken& woken) noexcept {
+void Pool::endWait(Waiter& waiter, Seat* seat, Woken& woken) noexcept {
   remove(waiter);
-  if (slot != nullptr) queue_.beginTurn(waiter);
-  waiter.granted_ = slot;
+  if (seat != nullptr) queue_.beginTurn(waiter);
+  waiter.granted_ = seat;
   woken.add(waiter);
 }
 
@@ -257,38 +293,44 @@ void Pool::shed(Waiter& waiter, Woken& woken) noexcept {
 }
 
 bool Pool::isHopeless(const Waiter& waiter) const noexcept {
-  if (const Slot* wanted = waiter.wanted_) {
-    return wanted->state.load() >= kRetired ||
-           (waiter.claim.skipsStuck && wanted->stuckCalls.load() != 0);
+  if (!waiter.wanted_.empty()) {
+    const Seat& wanted = waiter.wanted_.front();
+    return wanted.state.load() >= kRetired ||
+           (waiter.claim.skipsStuck && wanted.slot->stuckCalls.load() != 0);
   }
   const std::span<Slot* const> slots = inService();
   const auto isLost = [](const Slot* slot) { return slot->isLost; };
   return closed_ || (!slots.empty() && std::all_of(slots.begin(), slots.end(), isLost));
 }
 
-Slot* Pool::leaseFor(const Waiter& waiter) const noexcept {
-  if (waiter.wanted_ != nullptr) return tryLease(*waiter.wanted_) ? waiter.wanted_ : nullptr;
+Seat* Pool::leaseFor(const Waiter& waiter) const noexcept {
+  if (!waiter.wanted_.empty()) return leaseOneOf(waiter.wanted_);
   if (!waiter.claim.opensStream) return leaseAny(0);
-  const Slot* best = nullptr;
-  for (const Slot* slot : inService()) {
-    if (!hasRoom(*slot, slot->state.load())) continue;
-    if (best == nullptr || slot->openStreams < best->openStreams) best = slot;
+  Seat* best = nullptr;
+  std::pair<std::size_t, std::size_t> fewest{SIZE_MAX, SIZE_MAX};
+  for (Slot* slot : inService()) {
+    std::size_t inSlot = 0;
+    for (const Seat& seat : slot->seats) inSlot += seat.openStreams;
+    for (Seat& seat : slot->seats) {
+      const std::pair<std::size_t, std::size_t> streams{inSlot, seat.openStreams};
+      if (streams >= fewest || !isFree(seat) || !takesAnyCaller(*slot)) continue;
+      best = &seat;
+      fewest = streams;
+    }
   }
-  return leaseAny(best != nullptr ? best->index : 0);
+  return best != nullptr ? leaseOneOf({best, 1}) : nullptr;
 }
 
 void Pool::grant(Woken& woken) noexcept {
-  const auto isFree = [this](const Slot& slot) { return hasRoom(slot, slot.state.load()); };
   while (queue_.size() != 0) {
-    const std::span<Slot* const> slots = inService();
-    const bool isAnyFree =
-        std::any_of(slots.begin(), slots.end(), [&](const Slot* slot) { return isFree(*slot); });
-    Waiter* waiter = queue_.next(isAnyFree, isFree);
+    Waiter* waiter = queue_.next(leastBusy(0) != nullptr, [](WantedSeats seats) {
+      return std::ranges::any_of(seats, isFree);
+    });
     if (waiter == nullptr) return;
     if (waiter->since_ && WaitQueue::wouldBeLate(*waiter, Clock::now())) {
       shed(*waiter, woken);
-    } else if (Slot* slot = leaseFor(*waiter)) {  // A thread without the mutex may have been first.
-      endWait(*waiter, slot, woken);
+    } else if (Seat* seat = leaseFor(*waiter)) {  // A thread without the mutex may have been first.
+      endWait(*waiter, seat, woken);
     }
   }
 }
@@ -305,16 +347,16 @@ void Pool::dispatch(std::unique_lock<std::mutex> lock, bool slotsHaveGone) noexc
   woken.wakeAll();
 }
 
-bool Pool::retain(Slot& slot) noexcept {
-  std::uint32_t state = slot.state.load();
+bool Pool::retain(Seat& seat) noexcept {
+  std::uint32_t state = seat.state.load();
   while (state != kRetired) {
-    if (slot.state.compare_exchange_weak(state, state + 1)) return true;
+    if (seat.state.compare_exchange_weak(state, state + 1)) return true;
   }
   return false;
 }
 
-void Pool::release(Slot& slot) noexcept {
-  if (slot.state.fetch_sub(1) == kRetired + 1 && slot.onDrained) slot.onDrained();
+void Pool::release(Seat& seat) noexcept {
+  if (seat.state.fetch_sub(1) == kRetired + 1) noteDrained(seat);
   if (waiting_.load() != 0) dispatch(std::unique_lock(mutex_));
 }
 
@@ -324,12 +366,15 @@ ManagerStats Pool::stats() const {
   stats.queued = queue_.size();
   stats.interpreters = rotations_.back().size();
   for (const Slot* slot : rotations_.back()) {
-    stats.busy += (slot->state.load() & ~kRetired) != 0 ? 1 : 0;
+    const auto isLeased = [](const Seat& seat) { return (seat.state.load() & ~kRetired) != 0; };
+    stats.busy += std::ranges::any_of(slot->seats, isLeased) ? 1 : 0;
     stats.stuck += slot->stuckCalls.load() != 0 ? 1 : 0;
   }
   for (const Slot& slot : slots_) {
-    stats.calls += slot.calls.load(std::memory_order_relaxed);
-    stats.errors += slot.errors.load(std::memory_order_relaxed);
+    for (const Seat& seat : slot.seats) {
+      stats.calls += seat.calls.load(std::memory_order_relaxed);
+      stats.errors += seat.errors.load(std::memory_order_relaxed);
+    }
   }
   return stats;
 }

@@ -36,8 +36,7 @@ ScheduledCall::ScheduledCall(Scheduler& scheduler, CallRequest request, ResultCa
       hasCallback_(static_cast<bool>(done)),
       whose_(whose),
       request_(std::move(request)),
-      wanted_(request_.worker != nullptr ? request_.worker->slot().worker
-                                         : std::weak_ptr<Worker>()),
+      wanted_(request_.seat != nullptr ? request_.seat->slot->worker : std::weak_ptr<Worker>()),
       done_(std::move(done)) {
   scheduler.host().requireNoFork();
   const bool canEndEarly =
@@ -64,7 +63,7 @@ std::shared_ptr<ScheduledCall> ScheduledCall::submit(Scheduler& scheduler, CallR
   try {
     if (call->request_.interrupt) call->tracked_ = scheduler.tracked_.add(call);
     call->watchCancellation();
-    call->enqueue(call->request_.worker == nullptr && call->request_.isCounted);
+    call->enqueue(call->request_.seat == nullptr && call->request_.isCounted);
   } catch (...) {
     // A shutdown may have found the tracked call already. Then `done` has the only outcome.
     if (call->withdraw()) throw;
@@ -76,7 +75,7 @@ std::shared_ptr<ScheduledCall> ScheduledCall::submit(Scheduler& scheduler, CallR
 }
 
 std::shared_ptr<ScheduledCall> ScheduledCall::start(Scheduler& scheduler, CallRequest request) {
-  const Worker* wanted = request.worker;
+  const Seat* wanted = request.seat;
   auto call =
       std::make_shared<ScheduledCall>(scheduler, std::move(request), nullptr, Callback::Ours);
   call->watchCancellation();
@@ -86,11 +85,12 @@ std::shared_ptr<ScheduledCall> ScheduledCall::start(Scheduler& scheduler, CallRe
     call->enqueue(false);
     return call;
   }
+  held->requireSeat();
   Worker& worker = held->worker();
   if (!held->isInsideInterpreter() || call->request_.thread) {
     // A lease of its own keeps the interpreter out of rotation if the call outlasts the session.
-    if (!Pool::retain(worker.slot())) worker.throwClosed();
-    call->wake(&worker.slot());
+    if (!Pool::retain(held->seat())) worker.throwClosed();
+    call->wake(&held->seat());
     return call;
   }
   if (call->request_.deadline) {
@@ -99,11 +99,11 @@ std::shared_ptr<ScheduledCall> ScheduledCall::start(Scheduler& scheduler, CallRe
     call->watchDeadline(call->request_.deadline);
   }
   call->markDispatched(worker.shared());
-  if (!Pool::retain(worker.slot())) {
+  if (!Pool::retain(held->seat())) {
     call->markEnded();
     throwShutdown();
   }
-  call->run(worker.slot());
+  call->run(held->seat());
   return call;
 }
 
@@ -147,7 +147,7 @@ void ScheduledCall::enqueue(bool bounded) {
   if (hasOutcome()) return;
   selfWhileQueued_ = shared_from_this();
   try {
-    Slot* wanted = request_.worker != nullptr ? &request_.worker->slot() : nullptr;
+    const WantedSeats wanted(request_.seat, request_.seat != nullptr ? 1 : 0);
     scheduler_->pool().enqueue(*this, wanted, bounded);
   } catch (...) {
     selfWhileQueued_.reset();
@@ -171,24 +171,24 @@ void ScheduledCall::watchDeadline(Deadline deadline) {
   if (const auto later = std::exchange(ticket_, ticket)) timer.cancel(*later);
 }
 
-void ScheduledCall::wake(Slot* slot) noexcept {
+void ScheduledCall::wake(Seat* seat) noexcept {
   const std::shared_ptr<ScheduledCall> self = shared_from_this();
   selfWhileQueued_.reset();
   if (wasShed()) return expire(Reason::Shed);
   const std::exception_ptr error = catchAll([&] {
-    const std::shared_ptr<Worker> worker = slot != nullptr ? slot->worker.lock() : nullptr;
+    const std::shared_ptr<Worker> worker = seat != nullptr ? seat->slot->worker.lock() : nullptr;
     // A stream's next step, say, has been waiting for an interpreter that is no more.
     const std::shared_ptr<Worker> wanted = wanted_.lock();
     if (!worker && wanted && !request_.skipsStuck) wanted->throwClosed();
     if (!worker || !markDispatched(worker)) throwShutdown();
-    base::TaskQueue& tasks = request_.thread ? *request_.thread->queue() : worker->tasks();
-    if (worker->hasCrashed() || !tasks.post([self, slot] { self->run(*slot); })) {
+    base::TaskQueue& tasks = request_.thread ? *request_.thread->queue() : worker->tasks(*seat);
+    if (worker->hasCrashed() || !tasks.post([self, seat] { self->run(*seat); })) {
       worker->throwClosed();
     }
   });
   if (!error) return;
   markEnded();
-  if (slot != nullptr) scheduler_->pool().release(*slot);
+  if (seat != nullptr) scheduler_->pool().release(*seat);
   finish({}, error);
 }
 
@@ -200,7 +200,7 @@ bool ScheduledCall::markDispatched(std::shared_ptr<Worker> worker) {
   return !hasOutcome_;
 }
 
-void ScheduledCall::run(Slot& leased) noexcept {
+void ScheduledCall::run(Seat& leased) noexcept {
   std::optional<InterpreterSession> session;
   std::optional<CallbackScope> scope;
   Value result;
@@ -220,7 +220,11 @@ void ScheduledCall::run(Slot& leased) noexcept {
       leaveQueueCount();
       work.swap(request_.work);
     }
-    result = work(lease, request_.interrupt.get());
+    PyplexInterruptTarget* outer = std::exchange(lease.interruptTarget, request_.interrupt.get());
+    const std::exception_ptr failure =
+        catchAll([&] { result = work(lease, request_.interrupt.get()); });
+    lease.interruptTarget = outer;
+    if (failure) std::rethrow_exception(failure);
   });
   markEnded();
   // A callback runs inside the session, so that a call that it makes has an interpreter and does
@@ -252,6 +256,11 @@ void ScheduledCall::markEnded() noexcept {
 }
 
 Value ScheduledCall::wait() {
+  // If this thread is inside a call, the other session may have to wait for that at the gate.
+  const ThreadLease* own = request_.seat != nullptr ? ThreadLease::find(*scheduler_) : nullptr;
+  const ModelGate::Pass aside = own != nullptr && &own->seat() != request_.seat
+                                    ? own->passGate(0, ModelGate::Purpose::StepAside)
+                                    : ModelGate::Pass();
   thread_local base::Spinner spinner;
   spinner.spinUntil([this] { return isDelivered_.load(std::memory_order_relaxed); });
   std::unique_lock lock(mutex_);

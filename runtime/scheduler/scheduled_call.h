@@ -26,7 +26,7 @@ class ScheduledCall final : public Waiter, public std::enable_shared_from_this<S
   enum class Reason : std::uint8_t { TimedOut, Cancelled, Shed, Crashed, Shutdown };
 
   /// Queues a call whose outcome goes to `done`. Throws ShutdownError, and QueueFull unless the
-  /// request names a worker or is not counted.
+  /// request names a seat or is not counted.
   static std::shared_ptr<ScheduledCall> submit(Scheduler& scheduler, CallRequest request,
                                                ResultCallback done, Callback whose);
 
@@ -66,10 +66,10 @@ class ScheduledCall final : public Waiter, public std::enable_shared_from_this<S
   void watchCancellation();
   void enqueue(bool bounded);
   void watchDeadline(Deadline deadline);
-  void wake(Slot* slot) noexcept override;
+  void wake(Seat* seat) noexcept override;
   /// Returns false if the call has its outcome already.
   bool markDispatched(std::shared_ptr<Worker> worker);
-  void run(Slot& leased) noexcept;
+  void run(Seat& leased) noexcept;
   void markEnded() noexcept;
   /// Needs the mutex.
   void leaveQueueCount() noexcept;

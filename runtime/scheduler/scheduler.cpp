@@ -35,9 +35,9 @@ Scheduler::Scheduler(const InterpreterOptions& options)
 std::optional<InterpreterSession> Scheduler::acquire(Deadline deadline) {
   host_->requireNoFork();
   ThreadLease* held = ThreadLease::find(*this);
-  Slot* slot = held != nullptr ? pool_.tryTake(held->worker().index())
-                               : pool_.take(nullptr, ThreadLease::preferredIndex(), deadline);
-  if (slot != nullptr) return ThreadLease::adopt(*this, *slot);
+  Seat* seat = held != nullptr ? pool_.tryTake(held->worker().index())
+                               : pool_.take({}, ThreadLease::preferredIndex(), deadline);
+  if (seat != nullptr) return ThreadLease::adopt(*this, *seat);
   if (held != nullptr) return held->share();
   return std::nullopt;
 }
@@ -45,13 +45,13 @@ std::optional<InterpreterSession> Scheduler::acquire(Deadline deadline) {
 InterpreterSession Scheduler::reuseOrAcquire() {
   if (ThreadLease* held = ThreadLease::find(*this)) return held->share();
   host_->requireNoFork();
-  return ThreadLease::adopt(*this, *pool_.take(nullptr, ThreadLease::preferredIndex(), {}));
+  return ThreadLease::adopt(*this, *pool_.take({}, ThreadLease::preferredIndex(), {}));
 }
 
 InterpreterSession Scheduler::reuseOrAcquire(Worker& worker) {
   if (ThreadLease* held = ThreadLease::find(worker)) return held->share();
   host_->requireNoFork();
-  return ThreadLease::adopt(*this, *pool_.take(&worker.slot(), 0, {}));
+  return ThreadLease::adopt(*this, *pool_.take(worker.slot().seats, 0, {}));
 }
 
 void Scheduler::openStream() {
@@ -98,19 +98,19 @@ Turn::Turn(Scheduler& scheduler, const Claim& claim) : pool_(scheduler.pool()) {
     return;
   }
   scheduler.host().requireNoFork();
-  if (Slot* slot = pool_.tryTakeFor(*claim.lane, ThreadLease::preferredIndex())) {
-    session_ = ThreadLease::adopt(scheduler, *slot);
+  if (Seat* seat = pool_.tryTakeFor(*claim.lane, ThreadLease::preferredIndex())) {
+    session_ = ThreadLease::adopt(scheduler, *seat);
     return;
   }
   waiter_.emplace().claim = claim;
-  pool_.enqueue(*waiter_, nullptr, false);
+  pool_.enqueue(*waiter_, {}, false);
   claim.lane->queued.fetch_add(1, std::memory_order_relaxed);
-  Slot* slot = *waiter_->wait(std::nullopt);
+  Seat* seat = *waiter_->wait(std::nullopt);
   claim.lane->queued.fetch_sub(1, std::memory_order_relaxed);
-  if (slot == nullptr) throwShutdown();
+  if (seat == nullptr) throwShutdown();
   start_ = Clock::now();
   try {
-    session_ = ThreadLease::adopt(scheduler, *slot);
+    session_ = ThreadLease::adopt(scheduler, *seat);
   } catch (...) {
     pool_.endTurn(*waiter_, std::nullopt, false);
     throw;

@@ -1,10 +1,11 @@
 // Scheduling: who runs in which interpreter, on which thread, and until when.
 //
-// To use an interpreter, a thread leases its Slot from the Pool, and records that in a ThreadLease.
-// A session is one count of that lease. A plain call then runs on the caller's own thread, which
-// costs nothing, unless the interpreter has several compute threads or CPUs of its own.
+// To use an interpreter, a thread leases one of its seats from the Pool, and records that in a
+// ThreadLease. A session is one count of that lease. A plain call then runs on the caller's own
+// thread, which costs nothing, unless the interpreter has several compute threads or CPUs of its
+// own.
 //
-// Everything else is a ScheduledCall, which runs on a thread of the interpreter's Worker while the
+// Everything else is a ScheduledCall, which runs on the seat's own thread while the
 // caller waits, or does not. It is the one way in which a call moves to another thread:
 //
 //   queued in the pool -> dispatched to a worker, with a lease -> running -> ended

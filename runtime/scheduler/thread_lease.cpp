@@ -4,6 +4,7 @@
 #include <pyplex/errors.h>
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "runtime/engine/object_ref.h"
@@ -102,29 +103,33 @@ ThreadLease& ThreadLease::of(Slot& slot) {
   return *record.latest;
 }
 
-InterpreterSession ThreadLease::adopt(Scheduler& scheduler, Slot& slot) {
+ThreadLease::ThreadLease(std::shared_ptr<Worker> worker) noexcept
+    : worker_(std::move(worker)), seat_(worker_->slot().seats.data()) {}
+
+InterpreterSession ThreadLease::adopt(Scheduler& scheduler, Seat& seat) {
   try {
-    ThreadLease& lease = of(slot);
-    if (lease.activate(true)) scheduler.pool().release(slot);
+    ThreadLease& lease = of(*seat.slot);
+    if (lease.activate(&seat)) scheduler.pool().release(seat);
     return Access::makeSession(lease);
   } catch (...) {
-    scheduler.pool().release(slot);
+    scheduler.pool().release(seat);
     throw;
   }
 }
 
-bool ThreadLease::activate(bool hasSlot) noexcept {
+bool ThreadLease::activate(Seat* leased) noexcept {
   std::uint32_t state = state_.load(std::memory_order_relaxed);
-  while (!state_.compare_exchange_weak(state, (state + kOneSession) | (hasSlot ? kHasSlot : 0),
+  while (!state_.compare_exchange_weak(state, (state + kOneSession) | (leased ? kHasSeat : 0),
                                        std::memory_order_acq_rel)) {
   }
+  if (leased && (state & kHasSeat) == 0) seat_.store(leased, std::memory_order_relaxed);
   if (state < kOneSession) runsHere_ = worker_->runsOnCaller() && !ThreadRecord::ended;
   std::vector<ThreadLease*>& active = ThreadRecord::current->active;
   if (active.empty() || active.back() != this) {
     std::erase(active, this);
     active.push_back(this);
   }
-  return (state & kHasSlot) != 0;
+  return (state & kHasSeat) != 0;
 }
 
 bool ThreadLease::isActive() const noexcept {
@@ -140,15 +145,17 @@ InterpreterSession ThreadLease::share() {
 }
 
 void ThreadLease::release() noexcept {
-  // The slot goes back first, while this session still keeps this object and the pool alive.
-  std::uint32_t state = state_.load(std::memory_order_relaxed);
+  // The seat goes back first, while this session still keeps this object and the pool alive.
+  std::uint32_t state = state_.load(std::memory_order_acquire);
   for (;;) {
-    const bool returnsSlot = state < 2 * kOneSession && (state & kHasSlot) != 0;
-    const std::uint32_t next = state - (returnsSlot ? kHasSlot : kOneSession);
+    // Read first, since the thread may take another seat as soon as it has none.
+    Seat& held = seat();
+    const bool returnsSeat = state < 2 * kOneSession && (state & kHasSeat) != 0;
+    const std::uint32_t next = state - (returnsSeat ? kHasSeat : kOneSession);
     if (!state_.compare_exchange_weak(state, next, std::memory_order_acq_rel)) continue;
     state = next;
-    if (!returnsSlot) break;
-    worker_->scheduler().pool().release(worker_->slot());
+    if (!returnsSeat) break;
+    worker_->scheduler().pool().release(held);
   }
   if (state == 0) delete this;
 }
@@ -165,6 +172,14 @@ ThreadLease* ThreadLease::find(const Engine& engine) noexcept {
   return record->findActive([&](const Worker& held) { return &held == &engine; });
 }
 
+ThreadLease* ThreadLease::find(const Seat& seat) noexcept {
+  ThreadRecord* record = ThreadRecord::current;
+  if (record == nullptr) return nullptr;
+  ThreadLease* lease =
+      record->findActive([&](const Worker& held) { return &held.slot() == seat.slot; });
+  return lease != nullptr && &lease->seat() == &seat ? lease : nullptr;
+}
+
 ThreadLease* ThreadLease::find(const Scheduler& scheduler) noexcept {
   ThreadRecord* record = ThreadRecord::current;
   if (record == nullptr) return nullptr;
@@ -176,21 +191,58 @@ std::size_t ThreadLease::preferredIndex() noexcept {
   return record != nullptr && record->latest != nullptr ? record->latest->worker_->index() : 0;
 }
 
-Value ThreadLease::run(Operation operation, ArgumentEncoder& arguments) const {
-  if (operation.model == 0) operation.model = loadingModel;
-  if (isInsideInterpreter()) return worker_->call(operation, arguments, Engine::Entry::Nested);
-  if (runsHere_) return worker_->call(operation, arguments, Engine::Entry::TopLevel);
+template <typename Action>
+Value ThreadLease::onItsThread(const Action& action) const {
+  if (isInsideInterpreter()) return action(*this, Engine::Entry::Nested);
+  if (runsHere_) return action(*this, Engine::Entry::TopLevel);
   // Without a deadline, wait() returns only once the work has ended or has been stopped by a crash,
   // so the work may borrow.
   const auto work = [&](ThreadLease& there, PyplexInterruptTarget*) {
-    return there.worker().call(operation, arguments, Engine::Entry::Nested);
+    return action(there, Engine::Entry::Nested);
   };
-  return ScheduledCall::start(worker_->scheduler(), {.work = work, .worker = worker_.get()})
-      ->wait();
+  return ScheduledCall::start(worker_->scheduler(), {.work = work, .seat = &seat()})->wait();
+}
+
+Value ThreadLease::run(Operation operation, ArgumentEncoder& arguments) const {
+  if (operation.model == 0) operation.model = loadingModel;
+  // With several sessions, the gate changes the settings and the bridge must not.
+  const std::uint64_t gated = worker_->hasSeveralSessions() ? std::exchange(operation.model, 0) : 0;
+  return onItsThread([&](const ThreadLease& lease, Engine::Entry entry) {
+    const ModelGate::Pass pass = lease.passGate(gated, ModelGate::Purpose::Call);
+    // Before, in case it throws, and after, in case it is long.
+    lease.worker().noteUse();
+    Value result = lease.worker().call(operation, arguments, entry);
+    lease.worker().noteUse();
+    return result;
+  });
+}
+
+void ThreadLease::requireSeat() const {
+  if (worker_->replicasOfEach() == 1 || hasSeat()) return;
+  throw SessionError(
+      "a thread that Python started has none of the interpreter's several sessions, so a host "
+      "function on it can call a model only with callAsync");
+}
+
+ModelGate::Pass ThreadLease::passGate(std::uint64_t model, ModelGate::Purpose purpose) const {
+  if (!worker_->hasSeveralSessions() || !hasSeat() || worker_->host().inForkedChild()) return {};
+  // A late call of this session may need the gate, and the load's work would queue behind it.
+  if (purpose == ModelGate::Purpose::Load) {
+    onItsThread([](const ThreadLease&, Engine::Entry) { return Value(); });
+  }
+  const auto inSession = [this](std::uint64_t next, bool joins) {
+    const auto put = [&](const ThreadLease&, Engine::Entry entry) {
+      ArgumentEncoder arguments(*worker_);
+      arguments.add(static_cast<std::int64_t>(next)).add(joins);
+      return worker_->call({.method = "put_settings_in_force"}, arguments, entry);
+    };
+    return onItsThread(put).toBool();
+  };
+  return {worker_->gate(), seat(), inSession, model, purpose, interruptTarget};
 }
 
 CallbackScope::CallbackScope(Worker& worker) : lease_(ThreadLease::of(worker.slot())) {
-  lease_.activate(false);
+  lease_.activate(nullptr);
   ++lease_.callbackDepth_;
 }
 

@@ -29,7 +29,7 @@ void WaitQueue::add(Waiter& waiter) {
   waiter.runTimes_ = &times->second;
   waiter.expected_ = times->second.median();
   lane.backlog_ += waiter.expected_;
-  lane.namedWaiters_ += waiter.wanted_ != nullptr ? 1 : 0;
+  lane.namedWaiters_ += waiter.wanted_.empty() ? 0 : 1;
   ++size_;
 }
 
@@ -38,7 +38,7 @@ void WaitQueue::remove(Waiter& waiter) noexcept {
   lane.waiters_.erase(*std::exchange(waiter.position_, std::nullopt));
   if (lane.waiters_.empty()) std::erase(active_, &lane);
   lane.backlog_ -= waiter.expected_;
-  lane.namedWaiters_ -= waiter.wanted_ != nullptr ? 1 : 0;
+  lane.namedWaiters_ -= waiter.wanted_.empty() ? 0 : 1;
   --size_;
 }
 
@@ -52,14 +52,13 @@ bool WaitQueue::goesBefore(const Waiter& a, const Waiter& b) const noexcept {
   return a.arrival_ < b.arrival_;
 }
 
-Waiter* WaitQueue::next(bool isAnyFree,
-                        const std::function<bool(const Slot&)>& isFree) const noexcept {
+Waiter* WaitQueue::next(bool isAnyFree, bool (*isOneFree)(WantedSeats)) const noexcept {
   const auto firstIn = [&](const Lane& lane) -> Waiter* {
     const std::size_t limit = lane.limit.load(std::memory_order_relaxed);
     if (limit != 0 && lane.running_ >= limit) return nullptr;
     if (!isAnyFree && lane.namedWaiters_ == 0) return nullptr;
     const auto found = std::find_if(lane.waiters_.begin(), lane.waiters_.end(), [&](auto* waiter) {
-      return waiter->wanted_ != nullptr ? isFree(*waiter->wanted_) : isAnyFree;
+      return waiter->wanted_.empty() ? isAnyFree : isOneFree(waiter->wanted_);
     });
     return found != lane.waiters_.end() ? *found : nullptr;
   };

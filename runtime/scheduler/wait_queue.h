@@ -21,6 +21,7 @@
 #include <list>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,7 +33,10 @@ namespace pyplex::detail {
 using Deadline = std::optional<Clock::time_point>;
 
 class Waiter;
-struct Slot;
+struct Seat;
+
+/// Those of one interpreter that would do, or none for any seat in the pool.
+using WantedSeats = std::span<Seat>;
 
 /// One model's part of the queue. It must outlive its waiters and their turns.
 class Lane {
@@ -55,7 +59,7 @@ class Lane {
   int priority_ = 0;
   /// By their priority, and then in order of arrival.
   std::list<Waiter*> waiters_;
-  /// Those of them that want one particular slot.
+  /// Those of them that name their seats.
   std::size_t namedWaiters_ = 0;
   std::size_t running_ = 0;
   /// The time that the waiters are expected to run for.
@@ -77,16 +81,16 @@ struct Claim {
   Deadline finishBy{};
   /// Give up, as for a retired slot, when the slot that it wants is stuck.
   bool skipsStuck = false;
-  /// Among free slots, take the one with the fewest open streams.
+  /// Among free seats, take the one with the fewest open streams.
   bool opensStream = false;
 };
 
 /// A place in the queue. It must live until it is woken or cancelled, and then for its turn.
 class Waiter {
  public:
-  /// Gives it a lease, or null if it was shed or there is no slot left that it could get. No lock
+  /// Gives it a lease, or null if it was shed or there is no seat left that it could get. No lock
   /// is held.
-  virtual void wake(Slot* slot) noexcept = 0;
+  virtual void wake(Seat* seat) noexcept = 0;
   bool wasShed() const noexcept { return wasShed_; }
 
   Claim claim;
@@ -99,8 +103,8 @@ class Waiter {
   friend class Pool;
 
   // The pool's mutex guards these.
-  Slot* wanted_ = nullptr;
-  Slot* granted_ = nullptr;
+  WantedSeats wanted_;
+  Seat* granted_ = nullptr;
   Waiter* nextWoken_ = nullptr;
   bool bounded_ = false;
   bool wasShed_ = false;
@@ -122,8 +126,8 @@ class WaitQueue {
   void remove(Waiter& waiter) noexcept;
   std::size_t size() const noexcept { return size_; }
 
-  /// The waiter whose turn it is, or null. `isAnyFree` is for those that take any slot.
-  Waiter* next(bool isAnyFree, const std::function<bool(const Slot&)>& isFree) const noexcept;
+  /// The waiter whose turn it is, or null. `isAnyFree` is for those that take any seat.
+  Waiter* next(bool isAnyFree, bool (*isOneFree)(WantedSeats)) const noexcept;
   /// Visits every waiter. `visit` may remove the one that it is given.
   void forEach(const std::function<void(Waiter&)>& visit) const noexcept;
 

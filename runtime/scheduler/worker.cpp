@@ -32,7 +32,9 @@ Worker::Worker(std::shared_ptr<Scheduler> scheduler, std::shared_ptr<const Engin
                Slot& slot)
     : Engine(std::move(config), scheduler->sharedHost(), slot.index),
       scheduler_(std::move(scheduler)),
-      slot_(slot) {}
+      slot_(slot),
+      tasks_(slot.seats.size()),
+      gate_(*this, scheduler_->pool()) {}
 
 Worker::~Worker() {
   if (mainThread_.joinable()) mainThread_.detach();
@@ -54,7 +56,7 @@ void Worker::reportStart(const std::exception_ptr& error) noexcept {
 }
 
 void Worker::runMainThread(std::vector<std::string> environment) noexcept {
-  // With several sessions at once, these serve tasks beside the main thread.
+  // The threads of the further seats.
   std::vector<base::Thread> helpers;
   try {
     pthread_setname_np(pthread_self(), ("pyplex-" + std::to_string(index())).c_str());
@@ -63,15 +65,15 @@ void Worker::runMainThread(std::vector<std::string> environment) noexcept {
       const CallbackScope scope(*this);
       start(std::move(environment));
     }
-    while (helpers.size() + 1 < options().sessionsPerInterpreter) {
-      helpers.emplace_back([this] { tasks_.serve(); });
+    for (std::size_t seat = 1; seat < tasks_.size(); ++seat) {
+      helpers.emplace_back([this, seat] { tasks_[seat].serve(); });
     }
     reportStart(nullptr);
   } catch (...) {
     stop();
     reportStart(std::current_exception());
   }
-  tasks_.serve();
+  tasks_.front().serve();
   for (base::Thread& helper : helpers) helper.join();
   finalize();
   const std::lock_guard lock(mutex_);
@@ -81,7 +83,7 @@ void Worker::runMainThread(std::vector<std::string> environment) noexcept {
 
 void Worker::stop() noexcept {
   close();
-  tasks_.close();
+  for (base::TaskQueue& tasks : tasks_) tasks.close();
 }
 
 void Worker::onCrash() noexcept {
@@ -90,7 +92,7 @@ void Worker::onCrash() noexcept {
   catchAll([this] { scheduler_->onCrash(shared()); });
   reportStart(catchAll([this] { throwClosed(); }));
   while (const auto call = calls_.take()) call->abandon();
-  tasks_.clear();
+  for (base::TaskQueue& tasks : tasks_) tasks.clear();
   // Its threads may never end.
   const std::lock_guard lock(mutex_);
   if (mainThread_.joinable()) mainThread_.detach();
@@ -135,6 +137,28 @@ void Worker::keepThreadState(void* state) noexcept {
   if (ThreadLease* lease = ThreadLease::find(*this)) lease->keepThreadState(state);
 }
 
+void Worker::noteFirstUse() noexcept {
+  if (use_.exchange(Use::Recent) == Use::Resting && !host().inForkedChild()) scheduleRest();
+}
+
+void Worker::scheduleRest() noexcept {
+  constexpr std::chrono::seconds kPeriod{2};
+  const auto check = [weak = slot_.worker] {
+    const std::shared_ptr<Worker> self = weak.lock();
+    if (!self) return;
+    Use idle = Use::NoneSinceCheck;
+    if (!self->use_.compare_exchange_strong(idle, Use::Resting)) {
+      self->use_.store(Use::NoneSinceCheck);
+      return self->scheduleRest();
+    }
+    // Returning pages takes some milliseconds, which the timer's thread does not have.
+    catchAll([&] { self->tasks_.front().post([worker = self.get()] { worker->restHeap(); }); });
+  };
+  if (catchAll([&] { scheduler_->timer().schedule(base::fromNow(kPeriod), check); })) {
+    use_.store(Use::Resting);
+  }
+}
+
 void Worker::requestFlush() noexcept {
   // How long a dropped reference waits for an operation to release it.
   constexpr std::chrono::milliseconds kDelay{10};
@@ -161,7 +185,7 @@ void Worker::flushIfIdle(std::uint64_t flushesBefore) noexcept {
       flush();
     });
   };
-  catchAll([&] { tasks_.post(task); });
+  catchAll([&] { tasks_.front().post(task); });
 }
 
 }  // namespace pyplex::detail

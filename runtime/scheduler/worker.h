@@ -1,7 +1,7 @@
 // An engine with threads of its own and a place in the pool.
 //
 // Its main thread starts Python, serves tasks until close(), and then finalises Python, which hangs
-// if any other thread does that.
+// if any other thread does that. Each seat has a thread, and the first's is the main one.
 #pragma once
 
 #include <atomic>
@@ -15,6 +15,7 @@
 #include "base/thread.h"
 #include "runtime/engine/engine.h"
 #include "runtime/scheduler/cancellation.h"
+#include "runtime/scheduler/model_gate.h"
 #include "runtime/scheduler/pool.h"
 
 namespace pyplex::detail {
@@ -57,14 +58,29 @@ class Worker final : public Engine {
   /// The calls that have been dispatched to it, which it keeps only where crashes are contained.
   CallList& calls() noexcept { return calls_; }
 
-  /// The tasks of the interpreter's own threads.
-  base::TaskQueue& tasks() noexcept { return tasks_; }
+  bool hasSeveralSessions() const noexcept { return tasks_.size() > 1; }
+  std::size_t replicaNumber(const Seat& seat) const noexcept {
+    return replicasOfEach() > 1 ? seat.number : 0;
+  }
+  ModelGate& gate() noexcept { return gate_; }
+  /// Call it for each operation. Some seconds after the last, the heap's free pages are returned.
+  void noteUse() noexcept {
+    if (use_.load(std::memory_order_relaxed) != Use::Recent) noteFirstUse();
+  }
+
+  /// The tasks of the seat's own thread.
+  base::TaskQueue& tasks(const Seat& seat) noexcept { return tasks_[seat.number]; }
   /// Gives the calling thread this interpreter's CPUs. Throws StartError.
   void pinThisThread() const;
 
   Value runAsCallback(const std::function<Value()>& callback) override;
 
  private:
+  /// While it is not Resting, a check is scheduled, which moves it one step towards that.
+  enum class Use : std::uint8_t { Recent, NoneSinceCheck, Resting };
+
+  void noteFirstUse() noexcept;
+  void scheduleRest() noexcept;
   void keepThreadState(void* state) noexcept override;
   void requestFlush() noexcept override;
   void onCrash() noexcept override;
@@ -75,7 +91,9 @@ class Worker final : public Engine {
 
   const std::shared_ptr<Scheduler> scheduler_;
   Slot& slot_;
-  base::TaskQueue tasks_;
+  std::vector<base::TaskQueue> tasks_;
+  ModelGate gate_;
+  std::atomic<Use> use_{Use::Resting};
   CallList calls_;
   std::atomic<bool> isFlushScheduled_{false};
 

@@ -19,8 +19,8 @@ from pathlib import Path
 # A component with none is one layer.
 LAYERS = {
     "base": "",
-    "loader": "include thread_hook crash_hook arch support elf heap tls link libc teardown "
-    "namespace crashes",
+    "loader": "include thread_hook crash_hook wrap_hook arch support elf heap tls link libc "
+    "teardown namespace crashes",
     "interpreter": "",
     "runtime": "include values archive python engine scheduler replicas batching manager api "
     "diagnostics",
@@ -35,7 +35,7 @@ LAYERS = {
 # What each component may include from the others. The rest of those is private.
 ALLOWED = {
     "loader": "base",
-    "runtime": "base loader/include loader/thread_hook.h loader/crash_hook.h "
+    "runtime": "base loader/include loader/thread_hook.h loader/crash_hook.h loader/wrap_hook.h "
     "interpreter/bridge_abi.h "
     "interpreter/dlpack_codes.h",
     "server": "base runtime/include",

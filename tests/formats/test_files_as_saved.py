@@ -122,6 +122,18 @@ def test_a_file_from_a_device_that_the_machine_lacks(model, kind, tmp_path):
     assert answer(saved)["output_0"] == pytest.approx(layer(X).tolist())
 
 
+def test_a_scripts_branch_on_a_device_stays_as_it_is(pyplex):
+    source = """
+from _pyplex.saved_devices import devices_in_script, script_for_cpu
+branch = b'if torch.eq(ops.prim.device(x), torch.device("cuda:0")):'
+made = b'torch.eq(torch.ones([1], device=torch.device("cuda:1")), x)'
+assert devices_in_script(branch + made) == ["cuda:1"]
+assert script_for_cpu(branch + made) == branch + made.replace(b'"cuda:1"', b'"cpu"   ')
+print("checked")
+"""
+    assert "checked" in pyplex("python", "-c", source).stdout
+
+
 def test_eval_suits_an_export_unless_it_is_too_late(model):
     ready, training = model(eval=True), model(eval=True)
     save(torch.nn.Dropout().eval(), "export", ready.folder)

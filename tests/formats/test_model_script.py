@@ -246,3 +246,18 @@ def test_an_annotation_that_exists_only_for_type_checkers(tmp_path):
     python = os.environ["PYPLEX_TEST_314_PYTHON"]
     with Server("--model", f"m={tmp_path}", "-n", 1, "--python", python) as server:
         assert server.infer("m", text("text", "a")).outputs() == {"output_0": ["a"]}
+
+
+def test_a_tensor_stays_with_an_array_over_its_memory(model):
+    source = """
+        import numpy, torch
+        def load():
+            array = numpy.zeros(1, "f")
+            same = torch.from_numpy(array)
+            def model(x):
+                array[:] = x.numpy()
+                return same.clone()
+            return model
+    """
+    served = model({"model.py": source}).load()
+    assert served.server.infer(served.name, tensor("x", [3.0])).outputs() == {"output_0": [3]}

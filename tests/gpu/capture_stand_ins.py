@@ -1,59 +1,44 @@
-"""Stands in for the functions of torch that _pyplex.captures guards, and says when each runs."""
+"""Makes the calls of a capture, as torch would, in fake_runtime.c."""
 
+import ctypes
 import threading
-from unittest import mock
 
-import torch
-from _pyplex import torch_watcher
-
-graph = None
-patches = mock.patch.dict(vars(torch._C))
+GLOBAL, RELAXED, WRONG = 0, 2, 3
+runtime = reporter = None
 
 
-def install(note):
-    global graph
-
-    class Graph:
-        def capture_begin(self, capture_error_mode):
-            if capture_error_mode == "wrong":
-                raise ValueError(capture_error_mode)
-            note(f"begin {capture_error_mode}")
-
-        def capture_end(self):
-            note("end")
-
-    graph = Graph()
-    patches.start()
-    torch._C._CUDAGraph, torch._C._cuda_synchronize = Graph, lambda: note("wait")
-    torch._C._acceleratorGraph = None
-    with mock.patch.object(torch.version, "cuda", "13.0"):
-        torch_watcher.guard_captures()
-
-
-def uninstall():
-    patches.stop()
+def install(path, note):
+    global runtime, reporter
+    runtime = ctypes.CDLL(path)
+    reporter = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(lambda event: note(event.decode()))
+    runtime.setReporter(reporter)
 
 
 def wait():
-    torch._C._cuda_synchronize()
+    assert runtime.cudaDeviceSynchronize() == 0
 
 
 def capture(meanwhile=None):
-    graph.capture_begin(capture_error_mode="global")
+    assert runtime.cudaStreamBeginCapture(None, GLOBAL) == 0
     if meanwhile:
         thread = threading.Thread(target=wait)
         thread.start()
         thread.join()
+        assert runtime.cudaStreamEndCapture(1, None) == 1  # as a conditional node's body ends
         meanwhile()
-    graph.capture_end()
+    assert runtime.cudaStreamEndCapture(None, None) == 0
 
 
 def fail_to_begin(meanwhile):
-    try:
-        graph.capture_begin(capture_error_mode="wrong")
-    except ValueError:
-        meanwhile()
+    assert runtime.cudaStreamBeginCapture(None, WRONG) == 1
+    meanwhile()
 
 
 def never_end():
-    graph.capture_begin(capture_error_mode="relaxed")
+    assert runtime.cudaStreamBeginCapture(None, RELAXED) == 0
+
+
+def never_end_on_a_thread():
+    thread = threading.Thread(target=never_end)
+    thread.start()
+    thread.join()

@@ -1,10 +1,13 @@
 """The Python side of gpu_test.cpp."""
 
 import collections
+import ctypes
 import io
 import os
 import pickle
+import subprocess
 import tempfile
+from pathlib import Path
 from unittest import mock
 
 import torch
@@ -148,15 +151,25 @@ def capture_while_others_do(rounds):
 
 
 def unguarded_functions():
-    from _pyplex import torch_compat
-
-    kinds = torch_compat.capture_functions()
-    assert all(kinds)
+    """Those that torch does not import from libcudart, or that the loader has not wrapped."""
+    with open("/proc/self/maps") as maps:
+        runtime = [line.split() for line in maps if "libcudart" in line and "fake" not in line]
+    extents = [range(*(int(end, 16) for end in line[0].split("-"))) for line in runtime]
+    library = ctypes.CDLL(runtime[0][-1])
+    folder = Path(torch.__file__).parent / "lib"
+    command = [
+        "readelf",
+        "--dyn-syms",
+        "-W",
+        folder / "libtorch_cuda.so",
+        folder / "libc10_cuda.so",
+    ]
+    symbols = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     return [
         name
-        for kind in kinds
-        for owner, name in kind
-        if not hasattr(getattr(owner, name), "__wrapped__")
+        for name in ("cudaStreamBeginCapture", "cudaStreamEndCapture", "cudaDeviceSynchronize")
+        if f"UND {name}@" not in symbols
+        or any(ctypes.cast(library[name], ctypes.c_void_p).value in each for each in extents)
     ]
 
 

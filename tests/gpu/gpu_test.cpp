@@ -220,7 +220,7 @@ TEST(Captures, AreGuardedInABuildOfTorchForGpus) {
   EXPECT_EQ(call(0, "unguarded_functions"), Value::list({}));
 }
 
-/// With capture_stand_ins.py in place of CUDA. It puts torch's own functions back afterwards.
+/// With capture_stand_ins.py in place of CUDA.
 class Capture : public ::testing::Test {
  protected:
   Capture() {
@@ -231,11 +231,9 @@ class Capture : public ::testing::Test {
         events_ += std::to_string(index) + " " + args[0].toString() + ", ";
         return Value();
       };
-      session.global("capture_stand_ins", "install")({session.fromFunction(note)});
+      session.global("capture_stand_ins",
+                     "install")({PYPLEX_FAKE_RUNTIME, session.fromFunction(note)});
     }
-  }
-  ~Capture() override {
-    for (const std::size_t index : {0, 1}) run(index, "uninstall");
   }
 
   static void run(std::size_t index, const char* name,
@@ -270,7 +268,9 @@ TEST_F(Capture, ThatFailsOrIsNeverEndedHoldsUpNothing) {
   run(0, "fail_to_begin", waitElsewhere);
   run(0, "never_end");
   waitElsewhere();
-  EXPECT_EQ(events_, "1 wait, 0 begin relaxed, 1 wait, ");
+  run(0, "never_end_on_a_thread");
+  waitElsewhere();
+  EXPECT_EQ(events_, "1 wait, 0 begin relaxed, 1 wait, 0 begin relaxed, 1 wait, ");
 }
 
 class Cuda : public ::testing::Test {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <mutex>
 #include <optional>
 
 #include "tests/support/support.h"
@@ -45,11 +46,15 @@ class Release : public ::testing::Test {
     InterpreterOptions options = optionsFor(1);
     options.computeThreads = computeThreads;
     std::int64_t whileAlive = 0;
+    // The OpenMP runtime is shared, and may keep the threads of its first team.
+    const std::int64_t threads =
+        countEntries("/proc/self/task") + static_cast<int>(computeThreads) - 1;
     const auto once = [&] {
       {
         const InterpreterManager manager(options);
         const ReplicatedObj f = define(manager, R"(
 import numpy, torch
+torch.set_num_threads(torch.get_num_threads())  # It starts a pool that never ends.
 def f(x):
     with torch.enable_grad():
         weight = torch.ones(300, 300, requires_grad=True)
@@ -58,13 +63,13 @@ def f(x):
         EXPECT_EQ(f({Tensor::fromVector<float>({1})}).toTensor().data<float>()[0], 901);
         whileAlive = privateKiB();
       }
-      EXPECT_TRUE(eventually([&] { return allReleased(); }));
+      EXPECT_TRUE(eventually([&] { return allReleased() && privateKiB() < whileAlive / 2; }));
+      EXPECT_TRUE(eventually([&] { return countEntries("/proc/self/task") <= threads; }));
     };
     once();
     const std::int64_t memory = privateKiB();
     const std::int64_t mappings = countLines("/proc/self/maps", "");
     const std::int64_t descriptors = countEntries("/proc/self/fd");
-    const std::int64_t threads = countEntries("/proc/self/task");
     for (int i = 1; i < cycles && !HasFailure(); ++i) once();
 
     const std::int64_t keptEach = (privateKiB() - memory) / (cycles - 1);
@@ -74,7 +79,6 @@ def f(x):
     EXPECT_LT(keptEach, size / (cycles < 10 ? 20 : 500));
     EXPECT_LT(countLines("/proc/self/maps", ""), mappings + 50);
     EXPECT_EQ(countEntries("/proc/self/fd"), descriptors);
-    EXPECT_TRUE(eventually([&] { return countEntries("/proc/self/task") <= threads; }));
   }
 
  private:
@@ -119,6 +123,54 @@ assert libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.fgetc, str
   EXPECT_FALSE(allReleased());
   close(ends[1]);
   EXPECT_TRUE(eventually([&] { return allReleased(); }));
+}
+
+TEST_F(Release, SaysWhatStaysAndWhy) {
+  std::mutex mutex;
+  std::vector<std::string> messages;
+  InterpreterOptions options = optionsFor(1);
+  options.logger = [&](const LogRecord& record) {
+    const std::lock_guard lock(mutex);
+    messages.push_back(record.message);
+  };
+  const InterpreterManager manager(options);
+  const auto reasons = [&] {
+    std::string text;
+    for (const KeptMemory& kept : manager.stats().keptMemory) text += kept.reason;
+    return text;
+  };
+  const auto replaceUntil = [&](const std::string& reason) {
+    manager.replace(0);
+    EXPECT_TRUE(eventually([&] { return reasons().find(reason) != std::string::npos; }))
+        << reasons();
+  };
+  std::optional tensor = manager.acquire().global("numpy", "ones")({9}).toValue().toTensor();
+  replaceUntil("the host still holds a tensor");
+  tensor.reset();
+  EXPECT_TRUE(eventually([&] { return reasons().empty(); }));
+
+  manager.acquire().exec("import ctypes; ctypes.CDLL(None).openlog(None, 0, 0)");
+  replaceUntil("(openlog)");
+  EXPECT_GT(manager.stats().keptMemory.at(0).heapBytes, 1U << 20U);
+  EXPECT_TRUE(eventually([&] {
+    const std::lock_guard lock(mutex);
+    return messages.size() == 1 && messages[0].ends_with(reasons());
+  }));
+}
+
+TEST_F(Release, UntouchedMemoryIsNotResidentAndABurstGoesBack) {
+  constexpr std::int64_t kMargin = 32 << 10;
+  const InterpreterManager manager(optionsFor(1));
+  const InterpreterSession session = manager.acquire();
+  session.exec("import numpy, torch");
+  const std::int64_t before = privateKiB();
+  session.exec(R"(
+caches = [make(size) for size in (1 << 15, 1 << 17, 1 << 19, 1 << 24) for _ in range(100)
+          for make in (torch.empty, lambda size: numpy.zeros(min(size, 1 << 18)))]
+for cache in caches: cache[0] = 1)");
+  EXPECT_LT(privateKiB() - before, kMargin);
+  session.exec("for _ in range(3): [torch.ones(1 << 19) for _ in range(100)]");
+  EXPECT_TRUE(eventually([&] { return privateKiB() - before < kMargin; }));
 }
 
 TEST_F(Release, EndsDaemonThreadsAsTheyWake) {

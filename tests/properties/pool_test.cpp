@@ -16,7 +16,12 @@ namespace pyplex::testing {
 namespace {
 
 using detail::Pool;
+using detail::Seat;
 using detail::Slot;
+
+detail::WantedSeats seatsOf(Slot* slot) {
+  return slot ? std::span(slot->seats) : detail::WantedSeats();
+}
 
 /// Only keeps a lost wake-up from hanging the test.
 constexpr auto kPatience = 60s;
@@ -67,7 +72,7 @@ class Walk {
  private:
   struct Call final : detail::Waiter {
     Call(Walk& owner, Slot* slot, bool counts) : walk(owner), wanted(slot), bounded(counts) {}
-    void wake(Slot* slot) noexcept override { walk.woke(*this, slot); }
+    void wake(Seat* seat) noexcept override { walk.woke(*this, seat); }
     Walk& walk;
     Slot* wanted;
     bool bounded;
@@ -79,24 +84,25 @@ class Walk {
 
   bool hasRoomFor(const Slot* wanted) const {
     return std::any_of(leases_.begin(), leases_.end(), [&](const auto& entry) {
-      return entry.second < capacity_ && suits(wanted, entry.first);
+      return entry.second.size() < capacity_ && suits(wanted, entry.first);
     });
   }
 
   /// Books a lease that went to someone whom the queue up to `end` came before.
-  void leased(const Slot* wanted, Slot* slot, std::vector<Call*>::iterator end) {
+  void leased(const Slot* wanted, Seat* seat, std::vector<Call*>::iterator end) {
+    Slot* slot = seat->slot;
     EXPECT_TRUE(suits(wanted, slot));
-    EXPECT_LE(++leases_[slot], capacity_);
+    EXPECT_TRUE(leases_[slot].insert(seat).second) << "a seat was leased twice";
     EXPECT_TRUE(std::none_of(queue_.begin(), end, [&](Call* call) {
       return suits(call->wanted, slot);
     })) << "someone was overtaken";
   }
 
-  void woke(Call& call, Slot* slot) {
+  void woke(Call& call, Seat* seat) {
     const auto place = std::find(queue_.begin(), queue_.end(), &call);
     ASSERT_NE(place, queue_.end()) << "a call was woken twice, or after it had left";
-    if (slot != nullptr) leased(call.wanted, slot, place);
-    EXPECT_TRUE(slot != nullptr || isClosed_ || retired_.contains(call.wanted));
+    if (seat != nullptr) leased(call.wanted, seat, place);
+    EXPECT_TRUE(seat != nullptr || isClosed_ || retired_.contains(call.wanted));
     queue_.erase(place);
   }
 
@@ -104,7 +110,7 @@ class Walk {
     Slot* slot = rotation_[index] = &pool_.createSlot(index);
     slot->onDrained = [this, slot] { ++drains_[slot]; };
     slots_.push_back(slot);
-    leases_[slot] = 0;
+    leases_[slot] = {};
     pool_.publish({slot});
   }
 
@@ -115,7 +121,7 @@ class Walk {
         bounded && ahead == bound_ && !hasRoomFor(wanted) && !retired_.contains(wanted);
     queue_.push_back(&calls_.emplace_back(*this, wanted, bounded));
     try {
-      pool_.enqueue(*queue_.back(), wanted, bounded);
+      pool_.enqueue(*queue_.back(), seatsOf(wanted), bounded);
       EXPECT_FALSE(isFull) << "the queue grew past its bound";
     } catch (const QueueFull&) {
       EXPECT_TRUE(isFull) << "a call was refused that need not wait, or had room to";
@@ -124,23 +130,25 @@ class Walk {
   }
 
   void release(Slot* slot) {
-    if (leases_[slot] == 0) return;
-    --leases_[slot];
-    pool_.release(*slot);
+    std::set<Seat*>& leased = leases_[slot];
+    if (leased.empty()) return;
+    pool_.release(
+        *leased.extract(std::next(leased.begin(), static_cast<long>(random_.below(leased.size()))))
+             .value());
   }
 
   void takeAtOnce(Slot* wanted) {
     if (retired_.contains(wanted)) {
-      EXPECT_THROW(pool_.take(wanted, 0, std::nullopt), ShutdownError);
+      EXPECT_THROW(pool_.take(seatsOf(wanted), 0, std::nullopt), ShutdownError);
       return;
     }
     const std::size_t preferred = random_.below(rotation_.size() + 1);
     const bool hasRoom = hasRoomFor(wanted);
-    Slot* slot = wanted == nullptr && random_.oneIn(2)
+    Seat* seat = wanted == nullptr && random_.oneIn(2)
                      ? pool_.tryTake(preferred)
-                     : pool_.take(wanted, preferred, Clock::time_point());
-    EXPECT_EQ(slot != nullptr, hasRoom);
-    if (slot != nullptr) leased(wanted, slot, queue_.end());
+                     : pool_.take(seatsOf(wanted), preferred, Clock::time_point());
+    EXPECT_EQ(seat != nullptr, hasRoom);
+    if (seat != nullptr) leased(wanted, seat, queue_.end());
   }
 
   void cancel() {
@@ -155,7 +163,7 @@ class Walk {
           << "a call waits for nothing";
     }
     for (const auto& [slot, leases] : leases_) {
-      EXPECT_EQ(drains_[slot], retired_.contains(slot) && leases == 0 ? 1 : 0);
+      EXPECT_EQ(drains_[slot], retired_.contains(slot) && leases.empty() ? 1 : 0);
     }
     EXPECT_EQ(pool_.stats().queued, queue_.size());
   }
@@ -168,7 +176,7 @@ class Walk {
   bool isClosed_ = false;
   /// With those that were replaced.
   std::vector<Slot*> slots_;
-  std::map<Slot*, std::size_t> leases_;
+  std::map<Slot*, std::set<Seat*>> leases_;
   std::map<const Slot*, int> drains_;
   std::set<const Slot*> retired_;
   std::list<Call> calls_;
@@ -206,16 +214,16 @@ TEST(PoolProperties, NoLeaseIsSharedOrLostAndNoWakeUpIsMissed) {
           const auto deadline =
               Clock::now() + (isHasty ? std::chrono::microseconds(random.below(50)) : kPatience);
           Slot* wanted = random.oneIn(4) ? random.oneOf(slots) : nullptr;
-          Slot* slot = pool.take(wanted, random.below(count), deadline);
-          if (slot == nullptr) {
+          Seat* seat = pool.take(seatsOf(wanted), random.below(count), deadline);
+          if (seat == nullptr) {
             EXPECT_GE(Clock::now(), deadline) << "it gave up early";
             if (!isHasty) gaveUp = true;
             continue;
           }
-          EXPECT_EQ(++holders[slot->index], 1);
+          EXPECT_EQ(++holders[seat->slot->index], 1);
           if (random.oneIn(16)) std::this_thread::sleep_for(1us);
-          EXPECT_EQ(--holders[slot->index], 0);
-          pool.release(*slot);
+          EXPECT_EQ(--holders[seat->slot->index], 0);
+          pool.release(*seat);
         }
         pthread_barrier_wait(&meeting);
       }
@@ -231,24 +239,24 @@ TEST(PoolProperties, BlockedThreadsAreServedInTheOrderOfTheirArrival) {
   Pool pool(1, 0);
   Slot* slot = addSlots(pool, 1)[0];
   for (int round = 0; round < 10; ++round) {
-    ASSERT_EQ(pool.tryTake(0), slot);
+    ASSERT_EQ(pool.tryTake(0), slot->seats.data());
     std::vector<std::size_t> arrived;
     std::vector<std::size_t> served;
     std::vector<std::thread> threads;
     for (std::size_t i = 0, count = 2 + random.below(6); i < count; ++i) {
       // One that times out in the middle of the queue leaves the order as it was.
       if (random.oneIn(2)) {
-        EXPECT_EQ(pool.take(nullptr, 0, Clock::now() + 10us), nullptr);
+        EXPECT_EQ(pool.take({}, 0, Clock::now() + 10us), nullptr);
       }
       threads.emplace_back([&, i, wanted = random.oneIn(2) ? slot : nullptr] {
-        Slot* granted = pool.take(wanted, 0, std::nullopt);
+        Seat* granted = pool.take(seatsOf(wanted), 0, std::nullopt);
         served.push_back(i);
         pool.release(*granted);
       });
       arrived.push_back(i);
       EXPECT_TRUE(eventually([&] { return pool.stats().queued == arrived.size(); }));
     }
-    pool.release(*slot);
+    pool.release(slot->seats[0]);
     for (std::thread& thread : threads) thread.join();
     EXPECT_EQ(served, arrived);
   }
@@ -261,7 +269,7 @@ TEST(PoolProperties, ASlotThatIsReplacedUnderLoadDrainsOnceAndAfterItsLastUse) {
   std::atomic<int> drained = 0;
   const auto watch = [&](Slot* slot) {
     slot->onDrained = [&drained, slot] {
-      EXPECT_EQ(slot->calls++, 0U) << "it drained in use, or twice";
+      for (Seat& seat : slot->seats) EXPECT_EQ(seat.calls++, 0U) << "it drained in use, or twice";
       ++drained;
     };
   };
@@ -270,11 +278,11 @@ TEST(PoolProperties, ASlotThatIsReplacedUnderLoadDrainsOnceAndAfterItsLastUse) {
   onThreads(6, [&](int thread) {
     Random random(thread);
     for (int turn = 0; thread == 0 ? turn < kReplacements : !done; ++turn) {
-      Slot* slot = pool.take(nullptr, random.below(2), std::nullopt);
-      ++slot->calls;
+      Seat* seat = pool.take({}, random.below(2), std::nullopt);
+      ++seat->calls;
       if (random.oneIn(4)) std::this_thread::sleep_for(1us);
-      --slot->calls;
-      pool.release(*slot);
+      --seat->calls;
+      pool.release(*seat);
       if (thread != 0) continue;
       const std::size_t index = random.below(2);
       Slot* old = std::exchange(rotation[index], &pool.createSlot(index));

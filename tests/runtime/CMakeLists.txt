@@ -11,8 +11,8 @@ pyplex_add_test(
 pyplex_add_test(
   runtime_python_test LABELS runtime
   SOURCES batcher_test.cpp cancellation_test.cpp deadline_test.cpp host_function_test.cpp
-          lifetime_test.cpp queue_test.cpp replicated_test.cpp session_test.cpp start_test.cpp
-          stuck_test.cpp warm_up_test.cpp)
+          lifetime_test.cpp queue_test.cpp replicated_test.cpp session_test.cpp sessions_test.cpp
+          start_test.cpp stuck_test.cpp warm_up_test.cpp)
 
 pyplex_add_test(runtime_torch_test LABELS runtime LIBRARIES ${CMAKE_DL_LIBS}
                 SOURCES load_test.cpp models_apart_test.cpp tensor_test.cpp thread_modes_test.cpp

@@ -6,7 +6,8 @@ namespace pyplex::testing {
 namespace {
 
 /// A torch.package whose module runs `code`, and whose model returns `result`.
-Package packageThatRuns(const std::string& code, const std::string& result = "None") {
+Package packageThatRuns(const std::string& code, const std::string& result = "None",
+                        const InterpreterManager& manager = torchManager()) {
   const InterpreterSession session = torchManager().acquire();
   session.exec(R"(
 def package(source):
@@ -20,7 +21,7 @@ def package(source):
 )");
   const std::string source =
       "import os, sys, threading, time, torch\n" + code + "\ndef model(): return " + result + "\n";
-  return torchManager().loadPackageFromBytes(session.eval("package")({source}).toValue().toBytes());
+  return manager.loadPackageFromBytes(session.eval("package")({source}).toValue().toBytes());
 }
 
 constexpr const char* kSettings =
@@ -55,6 +56,92 @@ TEST(ModelsApart, WhatTheHostSetsHoldsForEveryModel) {
   for (const std::string dtype : {"torch.float64", "torch.float32"}) {
     session.exec("import torch; torch.set_default_dtype(" + dtype + ")");
     EXPECT_EQ(model(), Value(dtype));
+  }
+}
+
+const InterpreterManager& threeSessions() {
+  static const InterpreterManager manager([] {
+    InterpreterOptions options = optionsFor(1);
+    options.sessionsPerInterpreter = 3;
+    return options;
+  }());
+  return manager;
+}
+
+/// Its model gives the default dtype before and after `meanwhile`.
+ReplicatedObj inThreeSessions(const std::string& code, const std::string& meanwhile = "0") {
+  const std::string dtype = "str(torch.get_default_dtype())";
+  return packageThatRuns(code, "[" + dtype + ", " + meanwhile + ", " + dtype + "][::2]",
+                         threeSessions())
+      .load();
+}
+
+Value twice(const char* dtype) { return Value::list({dtype, dtype}); }
+
+TEST(ModelsApart, EachHasItsOwnSettingsAmongSessionsAndWhileOthersLoad) {
+  const std::string nap = "time.sleep(0.001)";
+  const std::array models{inThreeSessions("", nap), inThreeSessions("", nap),
+                          inThreeSessions("torch.set_default_dtype(torch.float64)", nap)};
+  onThreads(7, [&](int thread) {
+    for (int call = 0; call < (thread < 6 ? 100 : 0); ++call) {
+      EXPECT_EQ(models[thread % 3](), twice(thread % 3 == 2 ? "torch.float64" : "torch.float32"));
+    }
+    if (thread < 6) return;
+    inThreeSessions(
+        "torch.set_default_dtype(torch.half); time.sleep(0.1); "
+        "torch.set_default_dtype(torch.float)")
+        .preload();
+  });
+}
+
+TEST(ModelsApart, ThoseThatSetNothingRunSideBySide) {
+  threeSessions().acquire().exec("import sys, threading; sys.meeting = threading.Barrier(2)");
+  const std::array models{inThreeSessions("", "sys.meeting.wait(60)"),
+                          inThreeSessions("", "sys.meeting.wait(60)")};
+  onThreads(2, [&](int thread) { EXPECT_EQ(models[thread](), twice("torch.float32")); });
+}
+
+TEST(ModelsApart, AModelMayCallAnotherThroughTheHostInEverySession) {
+  const ReplicatedObj inner = inThreeSessions("torch.set_default_dtype(torch.float64)");
+  threeSessions().registerFunction("host", "inner", [&](const Args&, const Kwargs&) {
+    EXPECT_EQ(inner(), twice("torch.float64"));
+    return Value();
+  });
+  threeSessions().acquire().exec("import host, sys; sys.inner = host.inner");
+  const ReplicatedObj outer = inThreeSessions("", "sys.inner()");
+  onThreads(3, [&](int) {
+    for (int call = 0; call < 50; ++call) EXPECT_EQ(outer(), twice("torch.float32"));
+  });
+}
+
+TEST(ModelsApart, AModelMayWarmAnotherInTheOtherSessions) {
+  const ReplicatedObj inner = inThreeSessions("torch.set_default_dtype(torch.float64)");
+  threeSessions().registerFunction("host", "warm", [&](const Args&, const Kwargs&) {
+    inner.unload();
+    return inner.warmUpWith({{}}).at(0);
+  });
+  threeSessions().acquire().exec("import host, sys; sys.warm = host.warm");
+  EXPECT_EQ(inThreeSessions("", "sys.warm()")(), twice("torch.float32"));
+}
+
+TEST(ModelsApart, ACallThatWaitsForAnotherModelsKeepsItsDeadline) {
+  threeSessions().acquire().exec("import sys, threading; sys.meeting = threading.Barrier(2)");
+  const ReplicatedObj slow = inThreeSessions("", "[sys.meeting.wait(60) for _ in 'in'].clear()");
+  const ReplicatedObj odd = inThreeSessions("torch.set_default_dtype(torch.float64)");
+  odd.preload();
+  std::future<Value> running = slow.callAsync({});
+  threeSessions().acquire().exec("sys.meeting.wait(60)");
+  EXPECT_THROW(odd({}, {}, CallOptions::withTimeout(50ms)), DeadlineExceeded);
+  threeSessions().acquire().exec("sys.meeting.wait(60)");
+  EXPECT_EQ(running.get(), twice("torch.float32"));
+  EXPECT_EQ(odd(), twice("torch.float64"));
+}
+
+TEST(ModelsApart, WhatTheHostSetsHoldsForEverySessionsModel) {
+  const std::array models{inThreeSessions(""), inThreeSessions("")};
+  for (const std::string dtype : {"torch.float64", "torch.float32"}) {
+    threeSessions().acquire().exec("import torch; torch.set_default_dtype(" + dtype + ")");
+    for (const ReplicatedObj& model : models) EXPECT_EQ(model(), twice(dtype.c_str()));
   }
 }
 

@@ -90,8 +90,8 @@ TEST_F(Start, RefusesOptionsThatCannotWork) {
   EXPECT_ERROR(InvalidArgument, "from 1 to", InterpreterManager{static_cast<std::size_t>(-1)});
   EXPECT_ERROR(InvalidArgument, "'A=B'", startWith([](auto& o) { o.environment["A=B"] = ""; }));
   EXPECT_ERROR(StartError, "{8000}", startWith([](auto& o) { o.cpuSets = {{8000}}; }));
-  EXPECT_ERROR(StartError, "free-threaded",
-               startWith([](auto& o) { o.sessionsPerInterpreter = 2; }));
+  EXPECT_ERROR(InvalidArgument, "sessionsPerInterpreter",
+               startWith([](auto& o) { o.sessionsPerInterpreter = 0; }));
   EXPECT_ERROR(StartError, "No module named 'absent'",
                startWith([](auto& o) { o.imports = {"absent"}; }));
 }

@@ -47,6 +47,28 @@ TEST(WarmUp, RollsThroughHalfOfTheInterpretersAtATime) {
   EXPECT_EQ(calls, 3);
 }
 
+TEST(WarmUp, StillRollsWhereItHadToWaitBehindLongCalls) {
+  std::atomic<int> inside{0};
+  std::atomic<int> calls{0};
+  const InterpreterManager manager(impatientOptions(3));
+  manager.registerFunction("host", "visit", [&](const Args&, const Kwargs&) {
+    EXPECT_EQ(++inside, 1);
+    std::this_thread::sleep_for(50ms);
+    --inside;
+    return ++calls;
+  });
+  const ReplicatedObj model = define(manager, "from host import visit as f");
+  std::future<void> warming;
+  {
+    const std::array busy{manager.acquire(), manager.acquire(), manager.acquire()};
+    warming = std::async(std::launch::async,
+                         [&] { model.warmUpWith({{}}, {.rolling = true, .timeout = 60s}); });
+    ASSERT_TRUE(eventually([&] { return manager.stats().queued == 3; }));
+  }
+  warming.get();
+  EXPECT_TRUE(eventually([&] { return calls == 3; }));
+}
+
 TEST(WarmUp, ReachesAnInterpreterThatIsAddedMeanwhile) {
   const InterpreterManager manager(optionsFor(1));
   const ReplicatedObj recorder = define(manager, kRecorder);

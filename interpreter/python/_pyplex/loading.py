@@ -43,6 +43,10 @@ def _forget_stale_entries() -> None:
         )
 
 
+def is_loading() -> bool:
+    return _is_loading
+
+
 def forget_modules_with(archive: Archive, prefix: str) -> None:
     """Removes a package's modules by name, since they may be imported after the load has ended."""
     when_dropped(archive, _stale_packages.append, prefix)

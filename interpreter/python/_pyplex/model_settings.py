@@ -2,14 +2,15 @@
 
 A model's settings are those that its own code has changed, laid over the interpreter's. They are
 swapped only when a call is for another model than the last one: interpreter/model_settings.cpp
-notices that. Code that runs for no model sees whichever are in force, and what it changes holds
-for every model.
+notices that, or with several sessions runtime/scheduler/model_gate.cpp. Code that runs for no model
+sees whichever are in force, and what it changes holds for every model.
 
 Importing this module does not import torch.
 """
 
 from __future__ import annotations
 
+import importlib
 import sys
 
 TYPE_CHECKING = False
@@ -39,6 +40,8 @@ _own: dict[int, Settings] = {}
 # What was in force at the last switch, and who has been running since.
 _last_seen: Settings = {}
 _owner = NO_MODEL
+# Those that have run beside the owner since then.
+_joined: set[int] = set()
 
 
 def start() -> None:
@@ -62,10 +65,9 @@ def read() -> Settings:
 def switch(model: int) -> int:
     """Put a model's settings into force, and return whose they were."""
     global _last_seen, _owner
+    now = _look()
     previous, _owner = _owner, model
-    now = read()
-    if now != _last_seen:
-        _record(previous, {name: now[name] for name in now if now[name] != _last_seen[name]})
+    _joined.clear()
     if model != NO_MODEL:
         for name, wanted in (_shared | _own[model] if model in _own else _shared).items():
             if wanted != now[name] and wanted is not None:
@@ -73,6 +75,35 @@ def switch(model: int) -> int:
                 now = read()
     _last_seen = now
     return previous
+
+
+def join(model: int) -> bool:
+    """Whether a model may run beside those that are running: none has settings of its own."""
+    _look()
+    if any(each in _own for each in (model, _owner, *_joined)):
+        return False
+    _joined.add(model)
+    return True
+
+
+def _look() -> Settings:
+    """Gives what has changed to whoever has been running, and returns what is in force."""
+    global _last_seen
+    now = read()
+    changes = {} if now == _last_seen else {n: now[n] for n in now if now[n] != _last_seen[n]}
+    _last_seen = now
+    if changes and _joined - {_owner}:
+        # Nothing tells whose it is. From now on each runs apart, and the next switch undoes it.
+        for each in (_owner, *_joined):
+            _own.setdefault(each, {})
+        importlib.import_module("logging").getLogger("pyplex").warning(
+            "a call changed %s while other models' sessions were running, and they saw it. "
+            "Change it as the model loads, or give the model interpreters of its own",
+            ", ".join(changes),
+        )
+    elif changes:
+        _record(_owner, changes)
+    return now
 
 
 def _record(owner: int, changes: Settings) -> None:

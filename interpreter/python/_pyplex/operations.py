@@ -16,11 +16,11 @@ import _pyplex_native
 from _pyplex import (  # noqa: F401  (an interruption cannot wait for an import)
     errors,
     interrupts,
+    model_settings,
     torch_watcher,
 )
 from _pyplex.modules import register_function, register_source  # noqa: F401
 from _pyplex.process import protect_host  # noqa: F401
-from _pyplex.torch_watcher import set_capture_lock  # noqa: F401
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -75,6 +75,13 @@ def close_iterator(iterator: object) -> None:
     if hasattr(iterator, "close"):
         _pyplex_native.apply_gradient_mode(None)
         iterator.close()
+
+
+def put_settings_in_force(model: int, joins: bool) -> bool:
+    if joins:
+        return model_settings.join(model)
+    model_settings.switch(model)
+    return True
 
 
 def import_at_start(name: str) -> None:

@@ -17,6 +17,7 @@ import torch
 
 from . import exported_graphs, storages, torch_compat
 from .errors import PackageError
+from .formats.compiled_program import CompiledProgram
 from .reachable import reachable
 from .transfers import Transfer, Transferring
 
@@ -48,7 +49,8 @@ class Placer:
         self._dtype = getattr(torch, dtype) if dtype else None
         roots = [item for item in reachable(replica) if issubclass(type(item), torch.nn.Module)]
         self._modules = list({id(m): m for root in roots for m in root.modules()}.values())
-        if not self._modules:
+        # Compiled code keeps its own weights, on the device that it was compiled for.
+        if not self._modules and (dtype or not isinstance(replica, CompiledProgram)):
             raise PackageError(f"cannot place a {type(replica).__name__}: it holds no nn.Module")
 
         groups: dict[tuple[int, torch.dtype], _Group] = {}
@@ -64,6 +66,11 @@ class Placer:
             group = groups.setdefault(key, _Group())
             group.tensors.append(tensor)
             group.is_shared |= is_parameter or share_buffers
+        saved = max(self._saved_types, key=self._saved_types.__getitem__, default=None)
+        self._transfer = Transfer(self._device, self._dtype, saved)
+        # What an export in this type has left in float32, it has left so for precision.
+        if saved == self._dtype and any(hasattr(m, torch_compat.INPUT_SPEC) for m in self._modules):
+            self._dtype = None
         self._shared = [group for group in groups.values() if group.is_shared]
         self._private = [group for group in groups.values() if not group.is_shared]
         wholes = [group.whole_storage() for group in self._shared]
@@ -94,10 +101,15 @@ class Placer:
             if isinstance(module, torch.nn.RNNBase):
                 module.flatten_parameters()
 
-    def transferring(self) -> Callable[[object], Transferring]:
+    def transferring(self) -> Callable[[object], object]:
         """Wraps a replica, for Placement::moveInputsAndOutputs."""
-        saved = max(self._saved_types, key=self._saved_types.__getitem__, default=None)
-        return functools.partial(Transferring, transfer=Transfer(self._device, self._dtype, saved))
+        wrap = functools.partial(Transferring, transfer=self._transfer)
+
+        def wrapped(replica: object) -> object:
+            own_way = getattr(type(replica), "with_transfers", None)
+            return own_way(replica, wrap) if own_way else wrap(replica)
+
+        return wrapped
 
     def _move_irregular(self) -> None:
         replacements = {}

@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from .archives import Archive
 
 _IN_SCRIPT = re.compile(rb'torch\.device\("([a-z]+(?::\d+)?)"\)')
+# The start of a call that compares with what comes next, as a script's branch on a device does.
+_COMPARISON = re.compile(rb"torch\.(?:eq|ne)\((?:(?:[^(),]|\([^()]*\))+,\s*)?$")
 _IN_EXPORT = re.compile(rb'\{\s*"type":\s*"([a-z]+)",\s*"index":\s*(\d+|null)\s*\}')
 
 
@@ -34,12 +36,21 @@ def any_absent(archive: Archive, devices: Iterable[str]) -> bool:
 
 def devices_in_script(code: bytes) -> list[str]:
     """Tracing writes into the code the device of each tensor that the model makes."""
-    return [device.decode() for device in _IN_SCRIPT.findall(code)]
+    return [found[1].decode() for found in _IN_SCRIPT.finditer(code) if not _is_compared(found)]
 
 
 def script_for_cpu(code: bytes) -> bytes:
     """It keeps its length, since the file's debugging records hold positions in it."""
-    return _IN_SCRIPT.sub(lambda found: b'torch.device("cpu"'.ljust(len(found[0]) - 1) + b")", code)
+
+    def replace(found: re.Match[bytes]) -> bytes:
+        on_cpu = b'torch.device("cpu"'.ljust(len(found[0]) - 1) + b")"
+        return found[0] if _is_compared(found) else on_cpu
+
+    return _IN_SCRIPT.sub(replace, code)
+
+
+def _is_compared(found: re.Match[bytes]) -> bool:
+    return bool(_COMPARISON.search(found.string, max(found.start() - 200, 0), found.start()))
 
 
 def devices_in_export(json: bytes) -> list[str]:

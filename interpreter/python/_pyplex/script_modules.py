@@ -31,11 +31,11 @@ PREFIX = re.compile(r"_pyplex_model_\d+(\.|$)")
 
 
 class ScriptModules:
-    """One model's modules in one interpreter, and the finder and loader for them."""
+    """One model's modules in one interpreter, and what finds and loads them."""
 
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
-        self._package = f"_pyplex_model_{archive.index.key!r}"
+        self._package = _package_of(archive)
         self._builtins = vars(builtins) | {"__import__": self._import}
         self._is_own: dict[str, bool] = {}
         # The folders that top-level modules come from: the model's, and any below it that the
@@ -46,11 +46,10 @@ class ScriptModules:
         spec = ModuleSpec(self._package, None, is_package=True)
         spec.submodule_search_locations = self._roots
         sys.modules[self._package] = importlib.util.module_from_spec(spec)
-        sys.meta_path.insert(0, self)
+        _open[self._package] = self
 
     def close(self) -> None:
-        # A new list, since this may run as a finaliser while an import walks the old one.
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+        del _open[self._package]
         for name in list(sys.modules):
             if name.partition(".")[0] == self._package:
                 sys.modules.pop(name, None)
@@ -199,13 +198,27 @@ class _Aliases:
         sys.modules[module.__name__] = importlib.import_module(module.__spec__.loader_state)
 
 
-_open: dict[int | bytes, ScriptModules] = {}
+class _Finder:
+    """One for all models, so that a finaliser never has to change sys.meta_path."""
+
+    def find_spec(self, name: str, path: Any = None, target: object = None) -> ModuleSpec | None:
+        modules = _open.get(name.partition(".")[0])
+        return modules.find_spec(name, path) if modules else None
+
+
+_open: dict[str, ScriptModules] = {}
+_finder = _Finder()
+
+
+def _package_of(archive: Archive) -> str:
+    return f"_pyplex_model_{archive.index.key!r}"
 
 
 def modules_of(archive: Archive) -> ScriptModules:
     """They stay until the archive's handle goes. The caller holds the load lock."""
-    key = archive.index.key
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+    key = _package_of(archive)
     if key not in _open:
-        _open[key] = ScriptModules(archive)
-        archive.on_close.append(lambda: _open.pop(key).close())
+        archive.on_close.append(ScriptModules(archive).close)
     return _open[key]

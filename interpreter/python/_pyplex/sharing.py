@@ -33,6 +33,9 @@ class Groups:
             "buffers": [t for module in modules for t in module.buffers(recurse=False)],
             "others": [item for item in found if issubclass(type(item), torch.Tensor)],
         }
+        # An array over a tensor's memory would stay behind, and no longer see what is written.
+        array_type = getattr(sys.modules.get("numpy"), "ndarray", ())
+        arrays = [_extent_of(item) for item in found if issubclass(type(item), array_type)]
         views: dict[tuple[int, int], list[Any]] = {}
         for name, tensors in weights.items():
             # A view keeps the tensor that it was made from, which would keep the old storage.
@@ -40,6 +43,8 @@ class Groups:
             for tensor in filter(_can_share, tensors + bases):
                 storage = storages.storage_of(tensor)
                 key = storage.data_ptr(), storage.nbytes()
+                if any(start < sum(key) and key[0] < end for start, end in arrays):
+                    continue
                 if key not in views:
                     views[key] = []
                     self._groups[name].append(views[key])
@@ -73,6 +78,13 @@ class Groups:
                     tensor.set_(shared, tensor.storage_offset(), tensor.shape, tensor.stride())
         # The heap would keep the replica's own copy in memory, for later use.
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def _extent_of(array: Any) -> tuple[int, int]:
+    """The addresses of its first byte, and of one in its last element."""
+    spans = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+    start = array.ctypes.data
+    return start + sum(min(s, 0) for s in spans), start + sum(max(s, 0) for s in spans) + 1
 
 
 def _can_share(tensor: Any) -> bool:

@@ -18,11 +18,14 @@ from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 from . import model_settings, torch_compat
+from .errors import PackageError
 from .import_hooks import ImportHook
 
 # The modules of a torch.package, and those of a model.py.
 _OWN_MODULES = ("<torch_package_", "_pyplex_model_")
 _MISSING = object()
+# The changes that fail, or add up, if the same code makes them twice.
+_ADDING_UP = ("replaces", "defines the operator", "registers the kernel", "changes the hooks")
 
 # Each key is a kind of change, in the words of a message, and the name of what would change.
 State = dict[tuple[str, str], object]
@@ -31,9 +34,10 @@ State = dict[tuple[str, str], object]
 class LoadWatch(ImportHook):
     """Surrounds the load of one replica, on one thread."""
 
-    def __init__(self, reports: bool, keeps_settings_apart: bool) -> None:
+    def __init__(self, reports: bool, must_be_repeatable: bool) -> None:
         self._reports = reports
-        self._keeps_settings_apart = keeps_settings_apart
+        self._looks = reports or must_be_repeatable
+        self._lasting = ""
         self._thread: int | None = threading.get_ident()
         self._threads_before = set(threading.enumerate())
         self._expected = self._read()
@@ -75,7 +79,7 @@ class LoadWatch(ImportHook):
         """Return a phrase for each kind of change, which follows "the model"."""
         self._thread = None
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
-        if not self._reports:
+        if not self._looks:
             return []
         first: dict[str, str] = {}
         for kind, name in _changes(self._expected, self._read()):
@@ -87,18 +91,25 @@ class LoadWatch(ImportHook):
         for thread in set(threading.enumerate()) - self._threads_before:
             if _runs_own_code(thread):
                 first.setdefault("starts the thread", thread.name)
-        return self._found + [f"{kind} {name}" for kind, name in first.items()]
+        effects = [f"{kind} {name}" for kind, name in first.items()]
+        self._lasting = next((each for each in effects if each.startswith(_ADDING_UP)), "")
+        return self._found + effects if self._reports else []
+
+    def require_repeatable(self) -> None:
+        if self._lasting:
+            raise PackageError(
+                f"the model {self._lasting} as it is imported, and each session would do that "
+                "again. Move that into an installed module, or use one session for each interpreter"
+            )
 
     def _read(self) -> State:
-        if not self._reports:
+        if not self._looks:
             return {}
         state: State = {("sets the variable", name): text for name, text in os.environ.items()}
         state["changes", "sys.path"] = tuple(sys.path)
         state["changes", "the handling of denormal numbers"] = sys.float_info.min / 2 == 0
-        if settings := model_settings.read():
+        if model_settings.read():
             state |= _read_torch()
-        if not self._keeps_settings_apart:
-            state |= {("changes torch's setting", name): settings[name] for name in settings}
         return state
 
 

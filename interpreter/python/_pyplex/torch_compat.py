@@ -210,29 +210,6 @@ def global_hook_ids() -> list[object]:
     return [key for name in names if re.fullmatch("_global_.*_hooks", name) for key in names[name]]
 
 
-def capture_functions() -> list[list[tuple[Any, str]]]:
-    """Three lists of (owner, name): what waits for a whole GPU, begins a capture, and ends one.
-
-    Freeing cached memory waits too. All have the first name of each kind, in a build for GPUs.
-    """
-    import torch
-
-    graphs = [getattr(torch._C, name, None) for name in ("_CUDAGraph", "_acceleratorGraph")]
-    waits = [
-        *("_cuda_synchronize", "_cuda_emptyCache", "_host_emptyCache"),
-        *("_accelerator_synchronizeDevice", "_accelerator_emptyCache"),
-        "_accelerator_emptyHostCache",
-    ]
-    return [
-        [(owner, name) for owner in owners for name in names if hasattr(owner, name)]
-        for owners, names in (
-            ([torch._C], waits),
-            (graphs, ["capture_begin"]),
-            (graphs, ["capture_end", "capture_end_pre"]),
-        )
-    ]
-
-
 def fx_sources() -> dict[str, str]:
     """All: the text of each graph that FX has compiled, by its made-up file name."""
     loader = getattr(sys.modules.get("torch.fx.graph_module"), "_loader", None)

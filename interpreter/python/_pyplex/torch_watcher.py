@@ -9,22 +9,6 @@ import _pyplex_native
 from . import model_settings
 from .import_hooks import ImportHook
 
-_capture_lock = 0
-
-
-def set_capture_lock(address: int) -> None:
-    global _capture_lock
-    _capture_lock = address
-    guard_captures()  # a .pth file may have imported torch already
-
-
-def guard_captures() -> None:
-    version = sys.modules.get("torch.version")
-    if _capture_lock and (getattr(version, "cuda", None) or getattr(version, "hip", None)):
-        from . import captures
-
-        captures.guard(_capture_lock)
-
 
 class TorchFinder(ImportHook):
     def wants(self, name: str) -> bool:
@@ -34,7 +18,6 @@ class TorchFinder(ImportHook):
         if has_run:
             _pyplex_native.apply_gradient_mode(None)
             model_settings.start()
-            guard_captures()
 
 
 def watch() -> None:

@@ -25,7 +25,9 @@ class Transfer:
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)
 
     def to_caller(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.to("cpu", self.saved_dtype if tensor.dtype == self.dtype else None)
+        """A model with narrower weights may always have returned float32, so that stays."""
+        was_converted = tensor.dtype == self.dtype != torch.float32
+        return tensor.to("cpu", self.saved_dtype if was_converted else None)
 
     def on_device(self) -> contextlib.AbstractContextManager[Any]:
         """Makes it the current one, which is where a model's own .cuda() goes."""

@@ -23,6 +23,13 @@ class ManagerState;
 #pragma GCC visibility push(default)
 namespace pyplex {
 
+/// An interpreter that has been replaced or shut down, but has not given its memory back.
+struct KeptMemory {
+  std::size_t interpreter = 0;
+  std::size_t heapBytes = 0;  ///< the data of its libraries stays too
+  std::string reason{};
+};
+
 struct ManagerStats {
   // Right now:
   std::size_t interpreters = 0;
@@ -49,6 +56,8 @@ struct ManagerStats {
   std::size_t openStreams = 0;       ///< right now
   std::size_t replacementsLeft = 0;  ///< of ReplacementPolicy::limit, right now
   std::uint64_t crashes = 0;         ///< those that were contained, since the start
+
+  std::vector<KeptMemory> keptMemory{};  ///< right now
 };
 
 /// Owns interpreters, each a private copy of Python and torch with its own GIL.

@@ -56,8 +56,8 @@ struct CrashPolicy {
   /// How many attempts it may make, in its life, to start an interpreter in a crashed one's place.
   /// ReplacementPolicy::onAttempt is told of each.
   std::size_t maxReplacements = 0;
-  /// Runs on one of pyplex's threads for each crash, and again if no replacement could start after
-  /// all. Without it, an error goes to the logger.
+  /// Runs on one of pyplex's threads for each crash of an interpreter that is in rotation, and
+  /// again if no replacement could start after all. Any other crash goes to the logger.
   std::function<void(std::size_t index, const std::string& cause, bool willBeReplaced)> onCrash{};
 };
 
@@ -94,14 +94,15 @@ struct InterpreterOptions {
 
   /// Pins interpreter i, and the threads that it starts, to cpuSets[i % cpuSets.size()].
   std::vector<std::vector<int>> cpuSets{};
-  /// Runs all Python code on each interpreter's own main thread, never on the caller's. That is
+  /// Runs all Python code on each interpreter's own threads, never on the caller's. That is
   /// always so with more than one compute thread, with cpuSets, and where crashes are contained.
   bool runOnMainThread = false;
   /// Lets the handlers that Python code sets with `signal.signal` replace the host's, for a host
   /// that only runs Python programs. A signal reaches every interpreter that has a handler for it.
   /// Python code may then also set the real timers, and signal, end or replace the process.
   bool installSignalHandlers = false;
-  /// How many sessions one interpreter serves at once. More than 1 needs a free-threaded Python.
+  /// How many sessions and calls one interpreter serves at once. They share its GIL, and each has
+  /// its own replicas. With a free-threaded Python they share the replicas instead.
   std::size_t sessionsPerInterpreter = 1;
 
   /// How many asynchronous calls may wait for an interpreter before callAsync throws QueueFull.

@@ -8,10 +8,12 @@ The strong references come from its ImporterHandle, the objects that it loaded, 
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
 import linecache
 import re
 import sys
+import threading
 import weakref
 from collections.abc import Iterable
 from types import ModuleType
@@ -30,7 +32,7 @@ from ..archives import (
     make_zip,
     when_dropped,
 )
-from ..loading import forget_modules_with, loading_from
+from ..loading import forget_modules_with, is_loading, loading_from
 from . import storage_ids, torchscript
 
 
@@ -117,6 +119,7 @@ class SharingImporter(torch_compat.ImporterHooks, PackageImporter):
         self._next_storages: set[str] = set()  # the records for the context that comes next
         self._has_handle = True
         self._imports_running = 0
+        self._import_lock = threading.RLock()
         super().__init__(_Reader(archive))
         self.filename = archive.name
 
@@ -175,8 +178,11 @@ class SharingImporter(torch_compat.ImporterHooks, PackageImporter):
     def __import__(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> Any:
+        # Torch would hand a module to a second session while the first is still running it. A load
+        # is alone anyway, and may wait for a thread of its own that imports.
         try:
-            return super().__import__(name, globals, locals, fromlist, level)
+            with contextlib.nullcontext() if is_loading() else self._import_lock:
+                return super().__import__(name, globals, locals, fromlist, level)
         except ModuleNotFoundError:
             # C code that imports something, as numpy does for its own parts, goes through the
             # __import__ of the Python code that called it. That is no dependency of the package.

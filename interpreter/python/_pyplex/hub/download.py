@@ -11,8 +11,10 @@ from . import library
 
 # A repository often holds its weights in several formats, and only one is needed.
 _SETTINGS = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.codes", "*.spm", "*.py"]
-_SAFETENSORS = ["model.safetensors", "model-*.safetensors", "*/model.safetensors"]
-_PICKLES = ["pytorch_model*.bin", "*/pytorch_model.bin"]
+_SAFETENSORS = ["model.safetensors", "model-*.safetensors"]
+_PICKLES = ["pytorch_model*.bin"]
+# The further modules of a sentence-transformers model are small, and may be in either format.
+_MODULES = ["*/model.safetensors", "*/pytorch_model.bin"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*", "original/*", "checkpoint-*", "runs/*"]
 
 
@@ -24,13 +26,13 @@ def download(source: bytes) -> bytes:
         raise PackageError(f"{model} is not hf:NAME or hf:NAME@REVISION")
     hub = library("huggingface_hub", model)
     try:
-        folder = _snapshot(hub, name, revision, _SETTINGS + _SAFETENSORS)
+        folder = _snapshot(hub, name, revision, _SETTINGS + _MODULES + _SAFETENSORS)
         if not _has(folder, _SAFETENSORS):
-            folder = _snapshot(hub, name, revision, _SETTINGS + _PICKLES)
+            folder = _snapshot(hub, name, revision, _SETTINGS + _MODULES + _PICKLES)
     except Exception as error:
         reason = " ".join(str(error).split())
         raise PackageError(f"cannot download {model}: {type(error).__name__}: {reason}") from error
-    if not _has(folder, _SAFETENSORS + _PICKLES):
+    if not _has(folder, _SAFETENSORS + _PICKLES + _MODULES):
         raise PackageError(
             f"{model} has no model.safetensors or pytorch_model.bin, on the Hub or, when offline, "
             "in the cache. For other formats, write a model.py"

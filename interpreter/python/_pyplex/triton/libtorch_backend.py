@@ -43,6 +43,11 @@ class LibtorchModel(TritonModel):
             )
         self._parameters = {name: names[position] for name, position in inputs.items()}
 
+    def with_transfers(self, wrap: Any) -> LibtorchModel:
+        """The configuration's types are checked outside the module, and so stay as they are."""
+        self.module = wrap(self.module)
+        return self
+
     def run_batch(self, requests: list[Tensors]) -> list[Tensors | Exception]:
         return [self._forward(inputs) for inputs in requests]
 

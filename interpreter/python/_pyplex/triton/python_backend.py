@@ -1,9 +1,10 @@
-"""Runs the class TritonPythonModel. Each interpreter has one instance of it."""
+"""Runs the class TritonPythonModel. Each session has one instance of it."""
 
 from __future__ import annotations
 
 import contextlib
 import inspect
+import itertools
 import json
 import os
 import sys
@@ -14,10 +15,13 @@ from typing import Any
 import pyplex
 
 from ..archives import Archive
+from ..errors import PackageError
 from ..script_modules import ScriptModules
 from . import backend_utils
 from . import config as configs
 from .model import Call, Tensors, TritonModel
+
+_instances: weakref.WeakValueDictionary[tuple[str, str], object] = weakref.WeakValueDictionary()
 
 
 @contextlib.contextmanager
@@ -53,14 +57,18 @@ class PythonModel(TritonModel):
         version = config.pop("version")
         super().__init__(config, archive.name)
         self._folder = folder
+        # Triton's form, which has the number of a group of instances and the number in that group.
+        interpreter = os.environ.get("PYPLEX_INTERPRETER", "0")
+        names = (f"{config['name']}_{group}_{interpreter}" for group in itertools.count())
+        self._name = next(name for name in names if (folder, name) not in _instances)
+        _instances[folder, self._name] = self
         self.instance = model_class()
         if hasattr(self.instance, "initialize"):
-            interpreter = os.environ.get("PYPLEX_INTERPRETER", "0")
             self.instance.initialize(
                 {
                     "model_config": json.dumps(config),
                     "model_instance_kind": "CPU",
-                    "model_instance_name": f"{config['name']}_0_{interpreter}",
+                    "model_instance_name": self._name,
                     "model_instance_device_id": "0",
                     "model_repository": archive.folder,
                     "model_version": version,
@@ -69,6 +77,9 @@ class PythonModel(TritonModel):
             )
         if hasattr(self.instance, "finalize"):
             weakref.finalize(self, _finalize, self.instance, folder)
+
+    def with_transfers(self, wrap: Any) -> PythonModel:
+        raise PackageError("a Triton Python model places itself, so it takes no device or dtype")
 
     def triton_requests(self, calls: list[Call]) -> list[Tensors | tuple[str, str]]:
         """For the server's batches. A failed request gives its error's type and message."""
