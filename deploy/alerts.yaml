@@ -10,9 +10,9 @@ groups:
         annotations:
           summary: "{{ $labels.model }} cannot serve. The repository's index says why."
 
-      # An older version may still be serving. The retries keep the counter rising.
+      # An older version may still be serving.
       - alert: PyplexLoadsFailing
-        expr: increase(pyplex_model_loads_total{outcome="failure"}[10m]) > 0
+        expr: pyplex_model_load_failed == 1
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -40,7 +40,7 @@ target_link_libraries(
   pyplex_protocol
   PUBLIC pyplex::pyplex pyplex_base
   PRIVATE pyplex_deps::boost pyplex_deps::fmt pyplex_deps::json pyplex_deps::simdjson
-          pyplex_deps::zlib pyplex_deps::zstd OpenSSL::Crypto)
+          pyplex_deps::zlib pyplex_deps::zstd pyplex_deps::crypto)
 
 add_library(
   pyplex_server STATIC
@@ -74,7 +74,8 @@ add_library(
   telemetry/metrics.cpp)
 pyplex_target(pyplex_server)
 target_link_libraries(pyplex_server PUBLIC pyplex_protocol
-                                    PRIVATE pyplex_deps::boost pyplex_deps::prometheus OpenSSL::SSL)
+                                    PRIVATE pyplex_deps::boost pyplex_deps::prometheus
+                                            pyplex_deps::ssl pyplex_deps::crypto)
 
 if(PYPLEX_BUILD_GRPC)
   target_sources(pyplex_protocol PRIVATE grpc/messages.cpp grpc/rpc.cpp)

@@ -26,6 +26,9 @@ struct TlsOptions {
 
 /// Times are in seconds.
 struct ServerOptions {
+  /// How many calls a pool runs at once.
+  std::size_t sessions() const noexcept { return pool.interpreters * pool.sessionsPerInterpreter; }
+
   /// The path of each model, by its name.
   std::map<std::string, std::string> models;
   std::string repository;

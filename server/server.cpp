@@ -194,7 +194,7 @@ class Server {
   BodyBudget responses_{options_.maxTotalBodyBytes, "the responses that clients have not read"};
   InterpreterPools pools_{options_};
   ModelManager models_{options_, pools_, metrics_};
-  base::TaskThreads workers_{std::max<std::size_t>(2, options_.pool.interpreters)};
+  base::TaskThreads workers_{std::max<std::size_t>(2, options_.sessions())};
   Service service_{options_, metrics_, bodies_, responses_, pools_, models_, *workers_.queue()};
   Api api_{service_};
   const std::unique_ptr<TlsCredentials> tls_ =

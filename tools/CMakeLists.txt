@@ -16,6 +16,7 @@ target_link_libraries(pyplex_cli_common PUBLIC pyplex_tool_support pyplex_base p
                                         PRIVATE pyplex_deps::json)
 set(python_modules
     commands/_pyplex_inspect.py
+    commands/bench/_pyplex_gil.py
     commands/doctor/_pyplex_doctor.py
     python_host/_pyplex_console.py
     python_host/_pyplex_main.py
@@ -27,6 +28,8 @@ pyplex_embed_files(pyplex_cli_common python_modules "${CMAKE_CURRENT_SOURCE_DIR}
 add_executable(
   pyplex_cli
   commands/bench.cpp
+  commands/bench/measurement.cpp
+  commands/bench/tuning.cpp
   commands/doctor.cpp
   commands/doctor/${PYPLEX_ARCH}.cpp
   commands/doctor/gpus.cpp

@@ -6,6 +6,7 @@
 #include "server/grpc/documents.h"
 #include "server/grpc/infer.h"
 #include "server/grpc/wire.h"
+#include "server/http/compression.h"
 #include "server/kserve/route.h"
 #include "server/service/descriptions.h"
 
@@ -128,9 +129,16 @@ void checkHealth(const Exchange& call) {
 
 /// Sends the health now, and again whenever it changes.
 void watchHealth(const Exchange& call) {
+  // It needs no token, and keeps its connection from ever being idle.
+  constexpr long kMaxWatchers = 256;
+  static const auto watchers = std::make_shared<char>();
+  if (watchers.use_count() > kMaxWatchers) {
+    throw RequestError(std::to_string(kMaxWatchers) + " clients are already watching the health",
+                       ErrorKind::Unavailable);
+  }
   // Anything longer is as unknown, and the name is kept for as long as the client watches.
   const std::string name(call.field(1).substr(0, kInferenceService.size() + 1));
-  auto tick = [&service = call.service, rpc = call.rpc, name,
+  auto tick = [&service = call.service, rpc = call.rpc, name, counted = watchers,
                sent = std::optional<Health>()](bool isDraining) mutable {
     const Health health = healthOf(service, name);
     if (std::exchange(sent, health) != health) rpc->write({Status::Ok, numberMessage(health)});
@@ -177,6 +185,13 @@ const RpcMethod* findMethod(std::string_view path) {
 
 void receive(const Service& service, const RpcMethod& method, const std::shared_ptr<Rpc>& rpc,
              Request request) {
+  if (method.permission == Permission::None) {
+    // Anyone may send a probe, so it gets neither a worker nor much memory.
+    constexpr std::size_t kMaxProbeBytes = 4096;
+    if (request.body.size() > kMaxProbeBytes) throw RequestError("a probe has at most 4096 bytes");
+    decompress(request, kMaxProbeBytes);
+    return method.serve({service, rpc, request});
+  }
   auto step = [&service, &method, rpc](Request& received) {
     method.serve({service, rpc, received});
   };

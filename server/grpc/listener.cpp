@@ -341,6 +341,10 @@ void setLimits(grpc::ServerBuilder& builder, const ServerOptions& options) {
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS,
                              capped(options.idleTimeout * 1000 + 1));
+#ifdef GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS
+  constexpr int kMaxConnections = 4096;
+  builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, kMaxConnections);
+#endif
   // Otherwise a second server on the port would silently get some of the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // grpc++ checks a message's size only once it has all of it. This bounds what it holds meanwhile.

@@ -1,8 +1,10 @@
 // One client's connection. Only listener.cpp includes this, so that Boost.Asio is compiled once.
 #pragma once
 
+#include <linux/sockios.h>
 #include <poll.h>
 #include <pyplex/options.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -69,6 +71,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (replyToken_.use_count() == 1 || hasClientGone()) close();
       return;
     }
+    if (phase_ == Phase::Writing) creditDelivery();
     const ListenerOptions& options = context_.options;
     Clock::time_point deadline =
         since_ + (phase_ == Phase::Lingering ? kLinger : options.idleTimeout);
@@ -120,6 +123,17 @@ class Connection : public std::enable_shared_from_this<Connection> {
     const Clock::time_point now = Clock::now();
     since_ =
         rate > 0 ? std::min(now, since_ + fromSeconds(static_cast<double>(bytes) / rate)) : now;
+  }
+
+  /// The kernel lets a write go on only once a third of its buffer, which may hold megabytes, has
+  /// been read. A slow client that is reading gets its credit before that.
+  void creditDelivery() {
+    int unread = 0;
+    if (ioctl(socket_.native_handle(), SIOCOUTQ, &unread) != 0) return;
+    const int before = std::exchange(lastUnread_, unread);
+    if (unread >= before) return;
+    creditProgress(static_cast<std::size_t>(before - unread));
+    creditedEarly_ += static_cast<std::size_t>(before - unread);
   }
 
   /// A client that has only finished sending looks like one that has closed its socket, until
@@ -345,7 +359,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     auto done = [this, self = shared_from_this(), first, second, next](ErrorCode error,
                                                                        std::size_t count) {
       if (error || !isOpen()) return close();
-      creditProgress(count);
+      creditProgress(count - std::min(count, std::exchange(creditedEarly_, 0)));
+      lastUnread_ = 0;
       if (count < first.size()) return writeRest(first.substr(count), second, next);
       if (count < first.size() + second.size()) {
         return writeRest({}, second.substr(count - first.size()), next);
@@ -381,6 +396,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Phase phase_ = Phase::Idle;
   /// When the phase began, moved on by creditProgress(). The client is behind by the time since.
   Clock::time_point since_;
+  /// For creditDelivery(), since the last write: what the kernel held, and what has been credited.
+  int lastUnread_ = 0;
+  std::size_t creditedEarly_ = 0;
 
   /// What has been read and not parsed lies from begin_ to end_.
   std::vector<char> input_;

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "server/errors.h"
 #include "server/inference/values.h"
+#include "server/json/base64.h"
 
 namespace pyplex::server {
 namespace {
@@ -33,9 +34,14 @@ using Tensors = Parameter::Tensors;
 }
 
 Value::Items stringsOf(NamedTensor& input, const Parameter& parameter) {
-  const bool isText = (input.isBinary ? parameter.leaf == "str" : parameter.leaf != "bytes") &&
-                      std::all_of(input.strings.begin(), input.strings.end(), base::isUtf8);
-  if (!isText && parameter.leaf == "str") refuseFor(parameter, input, "is not UTF-8");
+  bool isText = (input.isBinary ? parameter.leaf == "str" : parameter.leaf != "bytes") &&
+                std::all_of(input.strings.begin(), input.strings.end(), base::isUtf8);
+  if (!isText && parameter.leaf == "str") {
+    if (!input.isBinary) refuseFor(parameter, input, "is not UTF-8");
+    // It came as base64, and the model must mean to decode that itself.
+    for (std::string& bytes : input.strings) bytes = toBase64(bytes);
+    isText = true;
+  }
   Value::Items items;
   items.reserve(input.count());
   for (std::string& text : input.strings) {

@@ -109,11 +109,17 @@ class Binder::Matcher {
     if (!std::all_of(left_.begin(), left_.end(), indexOf)) return false;
     std::stable_sort(left_.begin(), left_.end(),
                      [&](std::size_t a, std::size_t b) { return indexOf(a) < indexOf(b); });
+    const bool usesNames = left_.size() < names_.size();
+    // The client may count from 1.
+    if (!usesNames && indexOf(left_.front()) != 0 && (parameters_.empty() || isFree(0))) {
+      return false;
+    }
     const Matches before = matches_;
     bool fits = true;
     for (const std::size_t input : left_) {
       const std::size_t index = *indexOf(input);
-      if (index < parameters_.size() && isFree(index)) {
+      const bool mayBeKwarg = usesNames && binder_.takesMoreKwargs_;
+      if (index < parameters_.size() && (mayBeKwarg ? isWanted(index) : isFree(index))) {
         matches_.inputs[index].push_back(input);
       } else if (binder_.takesMoreArgs_ && index == parameters_.size() + matches_.moreArgs.size()) {
         matches_.moreArgs.push_back(input);
@@ -201,7 +207,12 @@ Binder::Values Binder::matchValues(const Inputs& inputs, Call& call) const {
   }
   std::vector<std::string> unused;
   for (const auto& [name, value] : inputs.parameters) {
-    if (!add(name, value, inputs.sendsParametersToKwargs)) unused.push_back(name);
+    if (!add(name, value, inputs.sendsParametersToKwargs)) {
+      unused.push_back(name);
+      continue;
+    }
+    const Parameter* parameter = findNamed(parameters_, name);
+    call.runsAlone |= value.isList() || value.isDict() || (parameter && parameter->listDepth > 0);
   }
   if (!unused.empty()) warn(call, "the model has no parameter for " + base::listed(unused));
   return values;
@@ -223,6 +234,10 @@ std::vector<NamedTensor*> Binder::inSpecOrder(std::vector<NamedTensor>& inputs,
     if (ordered[i] == nullptr) {
       const Parameter* own = values.empty() ? nullptr : findNamed(parameters_, spec.name);
       const bool hasValue = own != nullptr && values[own - parameters_.data()];
+      // Only an annotation could check a value, and the declared type and shape would be skipped.
+      if (hasValue && own->leaf.empty()) {
+        throw RequestError(base::inQuotes(spec.name) + " is declared as an input. Send it as one");
+      }
       if (!spec.isOptional && !hasValue) refuseMissing(spec.name);
     } else if (const std::string fault = spec.mismatch(*ordered[i]); !fault.empty()) {
       throw RequestError("input " + base::inQuotes(spec.name) + " " + fault);

@@ -18,6 +18,8 @@ struct Call {
   Kwargs kwargs{};
   /// Not empty if the binding had to guess, or left a request's parameter unused.
   std::string warning{};
+  /// A request's parameter is a list, which a batch would take for rows and mix with others'.
+  bool runsAlone = false;
 };
 
 /// A model's parameters. Any thread may use it.

@@ -180,15 +180,9 @@ Response Api::modelReady(const Route& route) const {
 }
 
 Response Api::metrics() const {
-  Snapshot now{service_.models.readiness(),
-               {},
-               service_.bodies.used(),
-               service_.responses.used(),
-               service_.models.snapshotVersions()};
-  for (const auto& [python, sum] : service_.pools.stats()) {
-    now.pools.push_back({python, sum.idle, sum.busy, sum.stuck, sum.requests, sum.replacements,
-                         sum.compiledCalls, sum.eagerFallbacks, sum.crashes});
-  }
+  Snapshot now{service_.models.readiness(), service_.models.failedLoads(),
+               service_.pools.stats(),      service_.bodies.used(),
+               service_.responses.used(),   service_.models.snapshotVersions()};
   for (const auto& pool : service_.pools.all()) {
     for (const Interpreter& interpreter : pool->manager().allInstances()) {
       if (const std::size_t bytes = interpreter.heapBytes()) {

@@ -114,7 +114,7 @@ void JoinedItems::add(const std::vector<NamedTensor>& item, std::size_t maxBytes
     }
     if (part.datatype) {
       appendBinaryData(output.numbers, part);
-    } else if (part.count() == 1 && output.strings.size() == 1) {
+    } else if (part.shape.empty() && output.strings.size() == 1) {
       output.strings[0] += part.strings[0];
     } else {
       output.strings.insert(output.strings.end(), part.strings.begin(), part.strings.end());

@@ -50,7 +50,8 @@ class Embedding final : public Inference {
   }
 
   Response write(const Outputs& outputs) override {
-    return compressed({Status::Ok, writeEmbeddings(parsed_, count_, outputs, tokens_)});
+    return compressed(
+        {Status::Ok, writeEmbeddings(parsed_, count_, outputs, tokens_, origin().warning)});
   }
 
   void send(Response response) override { reply_(std::move(response)); }

@@ -91,7 +91,8 @@ EmbeddingRequest parseEmbeddingRequest(std::string_view body) {
 }
 
 std::string writeEmbeddings(const EmbeddingRequest& request, std::size_t count,
-                            const std::vector<NamedTensor>& outputs, std::size_t tokens) {
+                            const std::vector<NamedTensor>& outputs, std::size_t tokens,
+                            std::string_view warning) {
   const NamedTensor& output = findVectors(outputs, count);
   if (request.dimensions && request.dimensions != output.shape.back()) {
     throw RequestError("\"dimensions\" is " + std::to_string(*request.dimensions) +
@@ -113,7 +114,9 @@ std::string writeEmbeddings(const EmbeddingRequest& request, std::size_t count,
     }
     json.endObject();
   }
-  json.endArray().key("model").string(request.model).key("usage").beginObject();
+  json.endArray().key("model").string(request.model);
+  if (!warning.empty()) json.key("warning").string(warning);
+  json.key("usage").beginObject();
   for (const char* key : {"prompt_tokens", "total_tokens"})
     json.key(key).number(std::uint64_t{tokens});
   return json.endObject().endObject().take();

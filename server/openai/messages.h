@@ -28,7 +28,8 @@ EmbeddingRequest parseEmbeddingRequest(std::string_view body);
 /// Writes the output that has a vector for each of `count` texts. Throws RequestError if there is
 /// none, or if its width is not what `request` asks for.
 std::string writeEmbeddings(const EmbeddingRequest& request, std::size_t count,
-                            const std::vector<NamedTensor>& outputs, std::size_t tokens);
+                            const std::vector<NamedTensor>& outputs, std::size_t tokens,
+                            std::string_view warning = {});
 
 Response openAiError(Status status, std::string_view message);
 

@@ -10,26 +10,18 @@
 
 namespace pyplex::server {
 
-PoolStats& PoolStats::operator+=(const PoolStats& other) noexcept {
-  idle += other.idle;
-  busy += other.busy;
-  stuck += other.stuck;
-  requests += other.requests;
-  replacements += other.replacements;
-  crashes += other.crashes;
-  compiledCalls += other.compiledCalls;
-  eagerFallbacks += other.eagerFallbacks;
-  return *this;
-}
-
 InterpreterPool::InterpreterPool(const ServerOptions& options, const std::string& python,
-                                 std::atomic<bool>& hasLostInterpreter)
-    : options_(options), manager_(managerOptions(python, hasLostInterpreter)) {}
+                                 PoolUsers users, std::atomic<bool>& hasLostInterpreter)
+    : options_(options), manager_(managerOptions(python, users, hasLostInterpreter)) {}
 
-InterpreterOptions InterpreterPool::managerOptions(const std::string& python,
+InterpreterOptions InterpreterPool::managerOptions(const std::string& python, PoolUsers users,
                                                    std::atomic<bool>& hasLostInterpreter) {
   InterpreterOptions pool = options_.pool;
   pool.python = python;
+  if (users == PoolUsers::OneTrial) {
+    pool.computeThreads = std::max<std::size_t>(pool.computeThreads, 1);
+    pool.interpreters = pool.sessionsPerInterpreter = 1;
+  }
   pool.imports.emplace_back("torch");
   // admit() is the bound, since it also counts the requests that wait to be parsed.
   pool.maxQueuedCalls = SIZE_MAX;
@@ -72,7 +64,7 @@ InterpreterPool::Admission InterpreterPool::admit(std::atomic<std::size_t>& ofMo
   const std::size_t ahead = admitted_++;
   const std::size_t ownAhead = ofModel++;
   Admission admission(this, {&ofModel});
-  const std::size_t running = options_.pool.interpreters;
+  const std::size_t running = options_.sessions();
   // Another model cannot shut this one out by filling the queue.
   if (ownAhead < running && options_.maxQueue > 0) return admission;
   if (ahead < running || ahead - running < options_.maxQueue) return admission;

@@ -9,16 +9,15 @@
 #include <string>
 
 #include "server/options.h"
+#include "server/telemetry/metrics.h"
 
 namespace pyplex::server {
 
-struct PoolStats {
-  PoolStats& operator+=(const PoolStats& other) noexcept;
-
-  // Right now:
-  std::size_t idle = 0, busy = 0, stuck = 0, requests = 0;
-  // Since the start:
-  std::uint64_t replacements = 0, crashes = 0, compiledCalls = 0, eagerFallbacks = 0;
+enum class PoolUsers : std::uint8_t {
+  AnyModel,
+  OneModel,
+  /// One load, to see what it does. The pool has a single session.
+  OneTrial,
 };
 
 /// One manager, which replaces its stuck and crashed interpreters, and the bound on its queue of
@@ -37,7 +36,7 @@ class InterpreterPool {
 
   /// Starts the interpreters. It sets `hasLostInterpreter` if one crashes and is not replaced.
   /// Throws StartError.
-  InterpreterPool(const ServerOptions& options, const std::string& python,
+  InterpreterPool(const ServerOptions& options, const std::string& python, PoolUsers users,
                   std::atomic<bool>& hasLostInterpreter);
 
   const InterpreterManager& manager() const noexcept { return manager_; }
@@ -57,7 +56,7 @@ class InterpreterPool {
   bool shutDown() const;
 
  private:
-  InterpreterOptions managerOptions(const std::string& python,
+  InterpreterOptions managerOptions(const std::string& python, PoolUsers users,
                                     std::atomic<bool>& hasLostInterpreter);
   void logReplacement(std::size_t index, const std::exception_ptr& error) const;
 

@@ -34,25 +34,26 @@ PoolUse InterpreterPools::getShared(const std::string& python) {
     executables_[name] = executable;
   }
   PoolUse pool = known();
-  return pool ? pool : start(name, true);
+  return pool ? pool : start(name, PoolUsers::AnyModel);
 }
 
-PoolUse InterpreterPools::startOwn(const std::string& python) {
-  return start(python.empty() ? options_.pool.python : python, false);
+PoolUse InterpreterPools::startOwn(const std::string& python, PoolUsers users) {
+  return start(python.empty() ? options_.pool.python : python, users);
 }
 
-PoolUse InterpreterPools::start(const std::string& python, bool isShared) {
+PoolUse InterpreterPools::start(const std::string& python, PoolUsers users) {
   const Clock::time_point begun = Clock::now();
-  auto pool = std::make_shared<InterpreterPool>(options_, python, hasLostInterpreter_);
+  auto pool = std::make_shared<InterpreterPool>(options_, python, users, hasLostInterpreter_);
   const InterpreterOptions& inForce = pool->manager().options();
   log(LogLevel::Info, "interpreters_started",
       {{"python", inForce.python},
        {"pool", pool->number()},
        {"interpreters", static_cast<std::int64_t>(inForce.interpreters)},
+       {"sessions", static_cast<std::int64_t>(inForce.sessionsPerInterpreter)},
        {"compute_threads", static_cast<std::int64_t>(inForce.computeThreads)},
        {"seconds", secondsSince(begun)}});
   const std::lock_guard lock(mutex_);
-  return use(entries_.emplace_back(Entry{std::move(pool), isShared}));
+  return use(entries_.emplace_back(Entry{std::move(pool), users == PoolUsers::AnyModel}));
 }
 
 PoolUse InterpreterPools::use(Entry& entry) {

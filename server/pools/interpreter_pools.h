@@ -27,9 +27,11 @@ class InterpreterPools {
 
   /// An empty `python` is the default. These two throw StartError.
   PoolUse getShared(const std::string& python);
-  PoolUse startOwn(const std::string& python);
+  PoolUse startOwn(const std::string& python, PoolUsers users = PoolUsers::OneModel);
   /// Makes a shared pool the caller's own. Returns false if it has another user.
   bool claim(const InterpreterPool& pool);
+
+  bool haveSeveralSessions() const noexcept { return options_.pool.sessionsPerInterpreter > 1; }
 
   /// From now on, each version of the model should get a pool of its own.
   void keepApart(const std::string& model);
@@ -55,7 +57,7 @@ class InterpreterPools {
     Clock::time_point lastUsed{};
   };
 
-  PoolUse start(const std::string& python, bool isShared);
+  PoolUse start(const std::string& python, PoolUsers users);
   /// Needs the mutex.
   PoolUse use(Entry& entry);
   void end(const std::shared_ptr<InterpreterPool>& pool);

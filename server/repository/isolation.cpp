@@ -73,10 +73,23 @@ void replaceSpoiled(const InterpreterManager& manager, std::size_t index) try {
   throw;
 }
 
+/// Empty if it has none.
+std::string findSideEffects(InterpreterPools& pools, const ModelConfig& config,
+                            const PrepareLoad& prepare) {
+  const PoolUse trial = pools.startOwn(config.python, PoolUsers::OneTrial);
+  const auto effects = std::make_shared<SideEffects>();
+  prepare(trial->manager())([effects](const std::string& effect) { effects->add(effect); });
+  return effects->take(nullptr);
+}
+
 }  // namespace
 
 PoolUse loadInSuitablePool(InterpreterPools& pools, const std::string& name,
                            const ModelConfig& config, const PrepareLoad& prepare) {
+  if (pools.haveSeveralSessions() && !config.isolate && !pools.isKeptApart(name)) {
+    const std::string reason = findSideEffects(pools, config, prepare);
+    if (!reason.empty()) keepApart(pools, name, reason);
+  }
   if (config.isolate.value_or(pools.isKeptApart(name))) {
     return loadIn(pools.startOwn(config.python), prepare);
   }

@@ -4,6 +4,9 @@
 // one shared interpreter, which serves nothing else meanwhile. If it has side effects there, it
 // keeps the pool if no other model uses it. Otherwise a fresh interpreter takes the place of that
 // one, and the model starts again in a pool of its own.
+//
+// An interpreter with several sessions would go on serving in the others. So there the model is
+// first tried in one interpreter that is started for the purpose.
 #pragma once
 
 #include <pyplex/package.h>

@@ -44,7 +44,9 @@ Model::Model(std::string name, VersionFiles files, ModelConfig config, const Ser
       metrics_(std::move(metrics)),
       hasStrictNames_(options.strictNames) {
   config_.requestTimeout = config_.requestTimeout.value_or(options.requestTimeout);
-  const double loadTimeout = config_.loadTimeout.value_or(options.loadTimeout);
+  // An interpreter loads its sessions' replicas one after another.
+  const double loadTimeout = config_.loadTimeout.value_or(options.loadTimeout) *
+                             static_cast<double>(options.pool.sessionsPerInterpreter);
   config_.imports.insert(config_.imports.begin(), options.imports.begin(), options.imports.end());
   config_.trustRemoteCode = config_.trustRemoteCode || options.trustRemoteCode;
   const std::string path =
@@ -185,7 +187,8 @@ Call Model::bind(Inputs inputs, const Reserve& reserve) {
   if (own_ && config_.inputs.empty()) own_->checkNames(inputs.tensors);
   Call call = binder_.bind(std::move(inputs), reserve);
   if (!call.warning.empty()) logOnce(call.warning);
-  if (batcher_ && kind_ == PackageKind::Pretrained) repeatSingleRows(call, reserve);
+  if (batcher_ && !call.runsAlone && kind_ == PackageKind::Pretrained)
+    repeatSingleRows(call, reserve);
   return call;
 }
 
@@ -204,13 +207,16 @@ void Model::infer(Call call, const CallOptions& options, Done done) {
                        " is a generator. Call it with generate " +
                        "or generate_stream, or with gRPC's ModelStreamInfer");
   }
-  auto receive = [this, done = std::move(done)](const Value& result, std::exception_ptr error) {
+  const bool isBatched = batcher_ && (batchesRequests_ || !call.runsAlone);
+  if (batcher_ && !isBatched) ++statistics_->executions;
+  auto receive = [this, isBatched, done = std::move(done)](const Value& result,
+                                                           std::exception_ptr error) {
     Outputs outputs;
     try {
       if (!error) {
         // A batcher of rows has selected the outputs already.
         outputs = toOutputs(batchesRequests_ ? select_(tritonResponse(result))
-                            : batcher_       ? result
+                            : isBatched      ? result
                                              : select_(result),
                             config_.outputs);
       }
@@ -223,7 +229,7 @@ void Model::infer(Call call, const CallOptions& options, Done done) {
   const auto callAsync = [&](const auto& target) {
     target.callAsync(std::move(call.args), std::move(call.kwargs), options, std::move(receive));
   };
-  batcher_ ? callAsync(*batcher_) : callAsync(callable_);
+  isBatched ? callAsync(*batcher_) : callAsync(callable_);
 }
 
 }  // namespace pyplex::server

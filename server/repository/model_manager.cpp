@@ -125,6 +125,15 @@ std::map<std::string, bool> ModelManager::readiness() const {
   return readiness;
 }
 
+std::map<std::string, bool> ModelManager::failedLoads() const {
+  const std::lock_guard lock(mutex_);
+  std::map<std::string, bool> failed;
+  for (const auto& [name, entry] : entries_) {
+    if (entry.metrics) failed[name] = !entry.failures.empty();
+  }
+  return failed;
+}
+
 std::vector<Snapshot::Version> ModelManager::snapshotVersions() const {
   const std::lock_guard lock(mutex_);
   std::vector<Snapshot::Version> versions;
@@ -336,7 +345,7 @@ void ModelManager::run(const std::string& name, const PendingLoad& load) {
   const std::lock_guard lock(mutex_);
   Entry& entry = entries_.at(name);
   if (entry.isCancelled) throw unloadedMeanwhile(name);
-  entry.metrics->countLoad(failures.empty());
+  if (failures.empty() || planned->attempt == 1) entry.metrics->countLoad(failures.empty());
   entry.failures = failures;
   entry.state = failures.empty() ? ModelState::Ready : ModelState::Failed;
   entry.versions.swap(result.versions);

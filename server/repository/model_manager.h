@@ -50,6 +50,8 @@ class ModelManager {
   /// Whether each model can serve. It lists the models that were on disk at the start or have
   /// served since.
   std::map<std::string, bool> readiness() const;
+  /// Whether a version failed in each model's latest load.
+  std::map<std::string, bool> failedLoads() const;
   /// The figures of each version that serves.
   std::vector<Snapshot::Version> snapshotVersions() const;
   /// The repository's index. It reads the disk, to include the models that are not loaded.

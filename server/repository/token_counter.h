@@ -24,6 +24,8 @@ class TokenCounter {
  private:
   std::string modelName_;
   ReplicatedObj method_;
+  /// Whether that is count_tokens.
+  bool counts_ = false;
 };
 
 }  // namespace pyplex::server

@@ -16,7 +16,8 @@ namespace fs = std::filesystem;
 /// Whether a pyplex.json says how to call a saved model. A config.pbtxt is then left unread.
 bool replacesTritonConfig(const VersionFiles& files, const ModelConfig& config) {
   return fs::path(files.model).extension() != ".py" &&
-         !(config.inputs.empty() && config.method.empty() && config.pickle.empty());
+         !(config.inputs.empty() && config.outputs.empty() && config.method.empty() &&
+           config.pickle.empty());
 }
 
 ModelConfig parseTranslated(const Obj& text) try {

@@ -222,17 +222,21 @@ std::vector<prometheus::MetricFamily> collect(const Snapshot& now) {
         .Set(static_cast<double>(heap.bytes));
   }
   for (const auto& [name, isReady] : now.readiness) ready.Add({{"model", name}}).Set(isReady);
-  for (const Snapshot::Pool& pool : now.pools) {
+  auto& failed = declare(registry, prometheus::BuildGauge(), "pyplex_model_load_failed",
+                         "1 if a version failed in the model's latest load, else 0.");
+  for (const auto& [name, hasFailed] : now.failedLoads)
+    failed.Add({{"model", name}}).Set(hasFailed);
+  for (const auto& [python, pool] : now.pools) {
     for (const auto& [state, count] :
          {std::pair("idle", pool.idle), {"busy", pool.busy}, {"stuck", pool.stuck}}) {
-      interpreters.Add({{"python", pool.python}, {"state", state}}).Set(static_cast<double>(count));
+      interpreters.Add({{"python", python}, {"state", state}}).Set(static_cast<double>(count));
     }
-    requests.Add({{"python", pool.python}}).Set(static_cast<double>(pool.requests));
-    replacements.Add({{"python", pool.python}}).Increment(static_cast<double>(pool.replacements));
-    crashes.Add({{"python", pool.python}}).Increment(static_cast<double>(pool.crashes));
+    requests.Add({{"python", python}}).Set(static_cast<double>(pool.requests));
+    replacements.Add({{"python", python}}).Increment(static_cast<double>(pool.replacements));
+    crashes.Add({{"python", python}}).Increment(static_cast<double>(pool.crashes));
     for (const auto& [mode, count] :
          {std::pair{"compiled", pool.compiledCalls}, {"eager", pool.eagerFallbacks}}) {
-      regions.Add({{"python", pool.python}, {"mode", mode}}).Increment(static_cast<double>(count));
+      regions.Add({{"python", python}, {"mode", mode}}).Increment(static_cast<double>(count));
     }
   }
   addVersions(registry, now.versions);
@@ -251,6 +255,18 @@ struct Metrics::State {
   std::mutex mutex;
   std::map<std::string, std::shared_ptr<ModelSeries>> models;
 };
+
+PoolStats& PoolStats::operator+=(const PoolStats& other) noexcept {
+  idle += other.idle;
+  busy += other.busy;
+  stuck += other.stuck;
+  requests += other.requests;
+  replacements += other.replacements;
+  crashes += other.crashes;
+  compiledCalls += other.compiledCalls;
+  eagerFallbacks += other.eagerFallbacks;
+  return *this;
+}
 
 Metrics::Metrics() : state_(std::make_unique<State>()) {}
 Metrics::~Metrics() = default;

@@ -36,13 +36,17 @@ class CallMetrics {
   std::unique_ptr<Histograms> histograms_;
 };
 
+struct PoolStats {
+  PoolStats& operator+=(const PoolStats& other) noexcept;
+
+  // Right now:
+  std::size_t idle = 0, busy = 0, stuck = 0, requests = 0;
+  // Since the start:
+  std::uint64_t replacements = 0, crashes = 0, compiledCalls = 0, eagerFallbacks = 0;
+};
+
 /// The figures that are read when /metrics is asked for.
 struct Snapshot {
-  struct Pool {
-    std::string python;
-    std::size_t idle, busy, stuck, requests, replacements;
-    std::uint64_t compiledCalls, eagerFallbacks, crashes;
-  };
   struct Heap {
     std::string python;
     std::int64_t pool;
@@ -54,7 +58,9 @@ struct Snapshot {
     std::shared_ptr<const CallMetrics> calls;
   };
   std::map<std::string, bool> readiness;
-  std::vector<Pool> pools;
+  std::map<std::string, bool> failedLoads;
+  /// By Python.
+  std::map<std::string, PoolStats> pools;
   std::size_t bodyBytes;
   std::size_t responseBytes;
   /// Those that serve.

@@ -16,7 +16,7 @@ int main(int argc, char** argv) {
 import pyplex
 def load():
     def count(text: list[str]) -> list[int]:
-        assert not pyplex.is_cancelled() and not pyplex.cancellation()()
+        assert not pyplex.is_cancelled() and not pyplex.cancellation_check()()
         if not text:
             raise pyplex.InputError("empty")
         return [len(text)] * len(text)

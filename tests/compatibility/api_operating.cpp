@@ -81,6 +81,9 @@ int main(int argc, char** argv) {
   useModel(manager.loadPackage(std::string(argv[1]) + "/model.pt"));
   CHECK(manager.stats().replacements == 0 && !manager.stats().replacingSince);
   CHECK(manager.stats().compiledCalls == 0 && manager.stats().eagerFallbacks == 0);
+  for (const KeptMemory& kept : manager.stats().keptMemory) {
+    CHECK(kept.interpreter < manager.size() && kept.heapBytes > 0 && !kept.reason.empty());
+  }
   CHECK(inspectPackage(std::string(argv[1]) + "/model.pt").optimizationReport.empty());
   CHECK(manager.shutdown(Clock::now() + 600s));
   CHECK_THROWS(ShutdownError, manager.acquire());

@@ -1,6 +1,7 @@
 """Frozen: see README.md. Command lines as users write them."""
 
 import json
+import os
 import re
 
 import numpy as np
@@ -136,3 +137,19 @@ def test_a_model_script_and_its_flags(shell, build, tmp_path):
     shell("pyplex run net.py --import json --trust-remote-code -i a.txt -i n=n.json -o y.npy")
     assert np.load(tmp_path / "y.npy") == 6
     assert json.loads(shell("pyplex inspect net.py --json"))["kind"] == "model.py"
+
+
+def test_bench_with_sessions_on_a_device(shell):
+    line = "pyplex bench model.pt -i x.npy --sessions 2 --device cpu --dtype float32 --seconds 0.1"
+    report = json.loads(shell(f"{line} --json"))
+    assert (report["interpreters"], report["sessions"], report["callers"]) == (1, 2, 2)
+
+
+def test_bench_tune(shell):
+    line = "pyplex bench model.pt -i x.npy --tune --max-memory-mib 99999 --max-p99-ms 9999"
+    one_core = f"taskset -c {min(os.sched_getaffinity(0))}"
+    report = json.loads(shell(f"{one_core} {line} --seconds 0.1 --json"))
+    check_keys(report, "cores gil_share")
+    check_keys(report["splits"][0], "interpreters sessions compute_threads calls_per_second")
+    check_keys(report["splits"][0], "latency_ms memory_mib excluded")
+    assert report["flags"] == "-n 1 --sessions 1 --compute-threads 1"

@@ -5,8 +5,8 @@ tests:
     input_series:
       - {series: 'pyplex_model_ready{model="bad"}', values: 0+0x30}
       - {series: 'pyplex_model_ready{model="good"}', values: 0+0x5 1+0x25}
-      - {series: 'pyplex_model_loads_total{model="bad",outcome="failure"}', values: 1+1x30}
-      - {series: 'pyplex_model_loads_total{model="good",outcome="failure"}', values: 1 2+0x30}
+      - {series: 'pyplex_model_load_failed{model="bad"}', values: 1+0x30}
+      - {series: 'pyplex_model_load_failed{model="good"}', values: 1+0x5 0+0x25}
       - {series: 'pyplex_inference_requests_total{model="bad",code="200"}', values: 0+90x30}
       - {series: 'pyplex_inference_requests_total{model="bad",code="504"}', values: 0+10x30}
       - {series: 'pyplex_inference_requests_total{model="good",code="400"}', values: 0+99x30}
@@ -34,7 +34,7 @@ tests:
       - alertname: PyplexLoadsFailing
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: warning, model: bad, outcome: failure}
+          - exp_labels: {severity: warning, model: bad}
             exp_annotations: {summary: "A version of bad does not load. See load_failed in the log."}
       - alertname: PyplexRequestsFailing
         eval_time: 20m

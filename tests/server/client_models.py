@@ -25,6 +25,15 @@ class Clients(torch.nn.Module):
     ) -> str:
         return repr((prompt, max_tokens, temperature, stop))
 
+    def censor(self, texts: list[str], banned: list[str]):
+        return [f"{text} without {banned}" for text in texts]
+
+    def optional(self, a=None, b=None, **more):
+        return repr((a is None, b is None, sorted(more)))
+
+    def groups(self):
+        yield from (["a"], ["b"], ["c", "d"])
+
     def anything(self, prompt, **options):
         return repr((prompt, options))
 

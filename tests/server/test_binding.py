@@ -3,6 +3,7 @@
 import base64
 import json
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import Server, place, spec, tensor, text
@@ -43,6 +44,43 @@ def test_an_index_counts_in_a_configuration_too(server, served):
 def test_indexes_from_one_still_give_the_order(server):
     reply = server.infer("script", tensor("in__2", [2]), tensor("in__1", [5]))
     assert only(reply) == 3 and "only the order" in warning(reply)
+
+
+def test_an_index_moves_no_input_that_has_a_plainer_place(server, served):
+    name = served("optional")
+    reply = server.infer(name, tensor("in__1", [1]))
+    assert only(reply) == "(False, True, [])" and "only the order" in warning(reply)
+    reply = server.infer(name, tensor("a", [1]), tensor("feature__1", [1]))
+    assert only(reply) == "(False, True, ['feature__1'])"
+
+
+def test_a_list_parameter_is_never_mixed_with_another_clients(server, served):
+    name = served("censor", batching={"max_batch_size": 8, "max_wait_ms": 50})
+
+    def ask(number):
+        words = ["a"] * (1 + number % 2)
+        banned = [str(number)] * len(words)
+        reply = server.infer(name, text("texts", *words), parameters={"banned": banned})
+        assert only(reply) == f"a without {banned}"
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(ask, range(24)))
+
+
+def test_a_parameter_cannot_stand_in_for_a_declared_tensor(server, served):
+    name = served("subtract", inputs=[spec("a", 1), spec("b", 1)])
+    reply = server.infer(name, tensor("a", [1]), parameters={"b": 1})
+    assert "declared as an input" in reply.error(400)
+
+
+def test_a_model_that_takes_text_gets_the_base64_of_what_is_none(server, served):
+    encoded = base64.b64encode(JPEG).decode()
+    assert encoded in only(server.infer(served("sample"), text("prompt", encoded) | BASE64))
+
+
+def test_generate_joins_lists_item_by_item(server, served):
+    reply = server.post(f"/v2/models/{served('groups')}/generate", b"{}")
+    assert ["a", "b", "c", "d"] in reply.json().values()
 
 
 def test_a_guess_is_told_to_the_client_and_logged_once(server, served):

@@ -189,11 +189,17 @@ def test_a_load_is_retried_with_back_off_until_its_side_file_comes(server, folde
     assert "FileNotFoundError" in server.load(folder.name).error(400)
     server.wait_for("load_failed", model=folder.name, attempt=2)
     assert "did not load" in server.infer(folder.name).error(503)
+    failed = f'pyplex_model_load_failed{{model="{folder.name}"}}'
+    assert server.metric(failed) == 1
     began = time.monotonic()
     gate.path.parent.mkdir()
     gate.open()
     wait_until(lambda: states_of(server, folder.name) == [("1", "READY")])
     assert len(server.events("load_failed", model=folder.name)) <= 3 + time.monotonic() - began
+    assert server.metric(failed) == 0
+    for outcome in ("success", "failure"):
+        loads = f'pyplex_model_loads_total{{model="{folder.name}",outcome="{outcome}"}}'
+        assert server.metric(loads) == 1
 
 
 def test_sighup_retries_a_load_that_timed_out(polled, files, tmp_path):

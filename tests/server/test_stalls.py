@@ -150,6 +150,22 @@ def test_unread_responses_count_against_a_budget_and_do_not_spoil_a_stop(files, 
         assert server.process.wait(PATIENCE) == 0
 
 
+def test_a_slow_reader_is_not_cut_off_while_the_kernel_holds_its_bytes(files, tmp_path):
+    place(files / "methods.pt", tmp_path / "zeros.pt", method="zeros", request_timeout=PATIENCE)
+    options = ["--model-repository", tmp_path, "-n", 1, "--idle-timeout", 2]
+    with Server(*options) as server, server.socket() as stream:
+        inputs = [tensor("size", [16 * MIB], "INT64")]
+        body = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}})
+        stream.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+        stream.sendall(head("/v2/models/zeros/infer", len(body)) + body.encode())
+        received = 0
+        while received < 16 * MIB:
+            piece = stream.recv(1 << 15)
+            assert piece, f"cut off after {received} bytes"
+            received += len(piece)
+            time.sleep(0.125 if received < MIB else 0)
+
+
 def trickle(stream):
     """Sends a byte at a time, until the server answers."""
     while not is_readable(stream, 0.05):

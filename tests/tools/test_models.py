@@ -192,6 +192,24 @@ def test_bench_as_text(pyplex):
     assert (report["interpreters"], report["callers"]) == ("1", "3")
 
 
+def test_tune_keeps_to_its_bounds_and_finds_what_holds_the_gil(pyplex):
+    Path("half.py").write_text(
+        "import time\n"
+        "def model():\n"
+        "    end = time.thread_time() + 0.005\n"
+        "    while time.thread_time() < end: pass\n"
+        "    time.sleep(0.005)\n"
+        "def load(): return model\n"
+    )
+    options = ["--tune", "--seconds", "0.5", "--max-memory-mib", "1", "--json"]
+    result = pyplex("bench", "half.py", *options, status=1)
+    report = json.loads(result.stdout)
+    assert 0.05 < report["gil_share"] < 0.99
+    assert {split["excluded"] for split in report["splits"]} == {"over --max-memory-mib"}
+    assert report["flags"] is None and "no split" in result.stderr
+    assert "--interpreters" in pyplex("bench", "half.py", "--tune", "-n", "2", status=2).stderr
+
+
 def test_bench_fails_if_the_model_does(pyplex):
     result = pyplex("bench", "model.pt", "--json", status=1)
     assert "TypeError" in result.stderr

@@ -44,8 +44,9 @@ def test_a_wheel_runs_in_a_clean_debian(tmp_path):
     release, tree = platform.freedesktop_os_release()["VERSION_CODENAME"], tmp_path / "debian"
     options = [f"-D{each}" for each in definitions()]
     wheel = make_wheel(tmp_path, "--python", "/usr/bin/python3", *options)
-    unpack_debian(tree, release, platform.machine(), "python3-venv", "dash")
-    (tree / "lib64").symlink_to("usr/lib64")
+    unpack_debian(tree, release, platform.machine(), "python3-venv", "dash", "libstdc++6")
+    if not (tree / "lib64").exists():
+        (tree / "lib64").symlink_to("usr/lib64")
     assert not [*tree.glob("usr/bin/*gcc*"), *tree.glob("usr/lib/*/libzip*")]
     shutil.copy(wheel, tree)
     (tree / "model").mkdir()

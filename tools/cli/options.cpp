@@ -77,7 +77,13 @@ void addPython(CLI::App& app, InterpreterOptions& options) {
 
 void addComputeThreads(CLI::App& app, InterpreterOptions& options) {
   addCount(app, "--compute-threads", options.computeThreads,
-           "Each interpreter's threads for torch (default: cores / interpreters)");
+           "Each call's threads for torch (default: an equal share of the cores)");
+}
+
+void addSessions(CLI::App& app, InterpreterOptions& options) {
+  addCount(app, "--sessions", options.sessionsPerInterpreter,
+           "How many calls each interpreter runs at once, on one GIL")
+      ->type_name("K");
 }
 
 void addPoolOptions(CLI::App& app, InterpreterOptions& options) {

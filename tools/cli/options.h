@@ -27,6 +27,7 @@ void addModelPath(CLI::App& app, std::string& path);
 void addCodeOptions(CLI::App& app, std::vector<std::string>& imports, bool& trustRemoteCode);
 void addPython(CLI::App& app, InterpreterOptions& options);
 void addComputeThreads(CLI::App& app, InterpreterOptions& options);
+void addSessions(CLI::App& app, InterpreterOptions& options);
 /// --interpreters, --python and --compute-threads.
 void addPoolOptions(CLI::App& app, InterpreterOptions& options);
 

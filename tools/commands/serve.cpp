@@ -22,7 +22,7 @@ constexpr const char* kServeDetails = R"(Examples:
 SIGHUP reloads the certificate and the models that have changed or failed. SIGTERM drains.)";
 
 constexpr const char* kTokenVariable = "PYPLEX_TOKEN";
-constexpr std::size_t kInterpretersPerNetworkThread = 4;
+constexpr std::size_t kSessionsPerNetworkThread = 4;
 
 /// One for each core, but no more than a small container's memory allows.
 std::size_t defaultInterpreters() { return std::min(usableCores(), std::size_t{8}); }
@@ -51,6 +51,7 @@ class ServeCommand final : public Command {
     addCodeOptions(app, options_.imports, options_.trustRemoteCode);
     options_.pool.interpreters = defaultInterpreters();
     addPoolOptions(app, options_.pool);
+    addSessions(app, options_.pool);
     addPlacement(app, options_.placement);
     app.add_option("--host", options_.host, "The address to listen on (default: 127.0.0.1)")
         ->type_name("HOST");
@@ -72,7 +73,7 @@ class ServeCommand final : public Command {
                "Changed files must stay as they are for this long", Zero::Allowed);
     declareLimits(app);
     addCount(app, "--network-threads", networkThreads_,
-             "Threads for each protocol (default: 1 for 4 interpreters)");
+             "Threads for each protocol (default: 1 for 4 sessions)");
     app.add_option("--log-level", logLevel_, "debug, info (the default), warning or error")
         ->type_name("LEVEL");
   }
@@ -95,9 +96,12 @@ class ServeCommand final : public Command {
     for (const std::size_t threads : {options_.pool.interpreters, networkThreads_}) {
       if (threads > 4096) throw UsageError("-n and --network-threads may be at most 4096");
     }
-    options_.networkThreads =
-        networkThreads_ > 0 ? networkThreads_
-                            : 1 + (options_.pool.interpreters - 1) / kInterpretersPerNetworkThread;
+    if (options_.pool.sessionsPerInterpreter > 4096 / options_.pool.interpreters) {
+      throw UsageError("-n times --sessions may be at most 4096");
+    }
+    options_.networkThreads = networkThreads_ > 0
+                                  ? networkThreads_
+                                  : 1 + (options_.sessions() - 1) / kSessionsPerNetworkThread;
     options_.maxBodyBytes = bytesIn(maxBodyMib_);
     options_.maxTotalBodyBytes = bytesIn(maxTotalBodyMib_);
     options_.minRate = bytesIn(minRateKib_) >> 10;
