@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import compiled, footprint, systems, workloads
 from benchmarks.results import Comparison, Entry, Findings, Target
-from benchmarks.settings import Settings
+from benchmarks.settings import ROOT, Settings
 from benchmarks.systems import System
 from benchmarks.workloads import Workload
 
 INTERPRETERS = 4
+CYCLES = 20
 SAMPLING_SECONDS = 0.005
 
 
@@ -90,4 +91,21 @@ def measure_interpreter(settings: Settings) -> Findings:
     return Findings(
         [Comparison("Private memory, after serving a small model", "MiB", entries)],
         [Target(title, further.over(stock), at_most=0.9)],
+    )
+
+
+def measure_release(settings: Settings) -> Findings:
+    def settled_mib(system: System) -> float:
+        time.sleep(2)  # for the last interpreter's thread pools to go to sleep, and be ended
+        return footprint.private_mib(system.pids)
+
+    code = ROOT / "benchmarks/programs/busy_libraries.py"
+    with systems.pyplex(settings, 1) as system:
+        before = settled_mib(system)
+        for _ in range(CYCLES):
+            system.ask("cycle", code)
+        kept = Entry("pyplex", [(settled_mib(system) - before) / CYCLES])
+    title = f"Kept by a destroyed interpreter, over {CYCLES} cycles"
+    return Findings(
+        [Comparison(title, "MiB each", [kept])], [Target(f"{title}: MiB", kept.samples, at_most=5)]
     )

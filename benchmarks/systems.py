@@ -117,6 +117,12 @@ def pyplex(settings: Settings, count: int) -> System:
     return System("pyplex, called from C++", count, [[program, count]])
 
 
+def pyplex_sessions(settings: Settings, count: int, sessions: int) -> System:
+    command = [settings.build / "benchmarks/pyplex_worker", count, sessions]
+    name = f"{count} interpreter{'s' * (count > 1)}, {sessions} sessions"
+    return System(name, count * sessions, [command])
+
+
 def pyplex_with_defaults(settings: Settings, deadline: bool) -> System:
     """One caller and one interpreter, which by default has a compute thread for each core."""
     command = [

@@ -1,12 +1,12 @@
-// Usage: pyplex_worker N [defaults|deadline]
+// Usage: pyplex_worker N [defaults|deadline|SESSIONS]
 //
 // N threads on N interpreters, as a worker: see benchmarks/workers.py. Each interpreter has one
 // compute thread, or with a second argument the default number. With "deadline", N must be 1, and
-// every call has a deadline.
+// every call has a deadline. With a number, each interpreter has that many sessions and threads.
 //
 // Its further command, "run-pinned", is "run" with each thread holding one interpreter throughout.
 // "stream PROMPT" reads one stream from the model's method `stream`, and replies with its items a
-// second.
+// second. "cycle FILE" runs that file in a new interpreter with 2 compute threads, and destroys it.
 #include <pyplex/pyplex.h>
 
 #include "benchmarks/programs/commands.h"
@@ -38,7 +38,11 @@ tools::LoadResult runWithDeadlines(const ReplicatedObj& model, const tools::Inpu
 void serve(std::size_t interpreters, const std::string& mode) {
   InterpreterOptions options;
   options.interpreters = interpreters;
-  if (mode.empty()) options.computeThreads = 1;
+  if (mode != "defaults" && mode != "deadline") {
+    options.computeThreads = 1;
+    if (!mode.empty()) options.sessionsPerInterpreter = std::stoul(mode);
+  }
+  const std::size_t callers = interpreters * options.sessionsPerInterpreter;
   options.imports = {"torch"};
   const InterpreterManager manager(options);
   ReplicatedObj model;
@@ -67,9 +71,8 @@ void serve(std::size_t interpreters, const std::string& mode) {
   const auto runOn = [&](const std::vector<Interpreter>& pinnedTo) {
     return [&, pinnedTo](const std::string& seconds) {
       const auto duration = toDuration(seconds);
-      last = mode == "deadline"
-                 ? runWithDeadlines(model, inputs, duration)
-                 : tools::runClosedLoop(model, inputs, interpreters, duration, pinnedTo);
+      last = mode == "deadline" ? runWithDeadlines(model, inputs, duration)
+                                : tools::runClosedLoop(model, inputs, callers, duration, pinnedTo);
       return std::to_string(last.callsPerSecond);
     };
   };
@@ -87,12 +90,20 @@ void serve(std::size_t interpreters, const std::string& mode) {
     const auto count = static_cast<double>(std::distance(items.begin(), ResultStream::end()));
     return std::to_string(count / std::chrono::duration<double>(Clock::now() - start).count());
   };
+  const auto cycle = [](const std::string& path) {
+    InterpreterOptions threaded;
+    threaded.computeThreads = 2;
+    const InterpreterManager another(threaded);
+    another.acquire().exec(tools::readFile(path));
+    return "ok";
+  };
   serveCommands({{"load", load},
                  {"unload", unload},
                  {"warm", warm},
                  {"run", runOn({})},
                  {"run-pinned", runOn(manager.allInstances())},
                  {"stream", stream},
+                 {"cycle", cycle},
                  {"save", save}});
 }
 
