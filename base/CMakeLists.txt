@@ -3,6 +3,7 @@ add_library(
   pyplex_base STATIC
   cgroup.cpp
   cpus.cpp
+  folders.cpp
   fork_guard.cpp
   kernel_files.cpp
   model_paths.cpp

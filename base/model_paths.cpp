@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 
+#include "base/folders.h"
 #include "base/text.h"
 
 namespace pyplex::base {
@@ -62,9 +63,9 @@ fs::path tritonModelIn(const fs::path& folder) {
   // "default_model_filename" may give the file another name.
   std::set<fs::path> scripts;
   std::set<fs::path> saved;
-  std::error_code error;
-  for (fs::directory_iterator at(folder, error); !error && at != end(at); at.increment(error)) {
-    const fs::path& path = at->path();
+  std::error_code ignored;
+  for (const std::string& name : namesIn(folder, ignored)) {
+    const fs::path path = folder / name;
     if (isBesideTheModel(path)) continue;
     if (path.extension() == ".pt") saved.insert(path);
     if (path.extension() == ".py" && hasLine(path, namesTritonClass)) scripts.insert(path);

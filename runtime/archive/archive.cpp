@@ -9,6 +9,7 @@
 #include <new>
 #include <system_error>
 
+#include "base/folders.h"
 #include "base/model_paths.h"
 #include "runtime/archive/container.h"
 #include "runtime/archive/format_error.h"
@@ -73,10 +74,13 @@ fs::path tidied(const fs::path& path) {
 /// The folder itself, if it has none for versions.
 fs::path highestVersionIn(const fs::path& folder) {
   std::map<double, fs::path> versions{{-1, folder}};
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
-    if (base::isVersionName(name) && entry.is_directory()) versions[std::stod(name)] = entry;
+  std::error_code error;
+  for (const std::string& name : base::namesIn(folder, error)) {
+    if (base::isVersionName(name) && fs::is_directory(folder / name)) {
+      versions[std::stod(name)] = folder / name;
+    }
   }
+  if (error) throw std::system_error(error, "listing it failed");
   return versions.rbegin()->second;
 }
 

@@ -1,10 +1,10 @@
 // Reads a model that was unzipped into a folder.
-#include <dirent.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 
+#include "base/folders.h"
 #include "base/parallel_for.h"
 #include "base/real_path.h"
 #include "runtime/archive/container.h"
@@ -16,19 +16,9 @@ namespace pyplex::archive {
 namespace {
 
 std::vector<std::string> namesIn(const std::string& folder) {
-  const auto close = [](DIR* stream) { ::closedir(stream); };
-  const std::unique_ptr<DIR, decltype(close)> stream(::opendir(folder.c_str()), close);
-  if (!stream) throwErrno("listing " + inQuotes(folder) + " failed");
-  std::vector<std::string> names;
-  while (true) {
-    errno = 0;
-    const dirent* entry = ::readdir(stream.get());
-    if (!entry && errno != 0) throwErrno("listing " + inQuotes(folder) + " failed");
-    if (!entry) break;
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
-  }
-  std::sort(names.begin(), names.end());
+  std::error_code error;
+  std::vector<std::string> names = base::namesIn(folder, error);
+  if (error) throw std::system_error(error, "listing " + inQuotes(folder) + " failed");
   return names;
 }
 

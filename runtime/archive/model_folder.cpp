@@ -1,11 +1,14 @@
 #include "runtime/archive/model_folder.h"
 
+#include <ftw.h>
 #include <unistd.h>
 
+#include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <optional>
 
+#include "base/folders.h"
 #include "base/model_paths.h"
 #include "base/real_path.h"
 #include "runtime/archive/files.h"
@@ -38,8 +41,14 @@ ModelFolder::ModelFolder() : owner_(::getpid()) {
 }
 
 ModelFolder::~ModelFolder() {
-  std::error_code ignored;
-  if (owner_ == ::getpid()) fs::remove_all(path_, ignored);
+  if (owner_ != ::getpid()) return;
+  // Not remove_all, which can throw bad_alloc.
+  const auto remove = [](const char* path, const struct stat*, int, FTW*) {
+    ::remove(path);
+    return 0;
+  };
+  constexpr int kOpenFolders = 8;
+  ::nftw(path_.c_str(), remove, kOpenFolders, FTW_DEPTH | FTW_PHYS);
 }
 
 void ModelFolder::append(const std::string& name, std::string_view bytes) const {
@@ -54,18 +63,23 @@ void ModelFolder::list(const std::string& version) { walk({}, version); }
 
 void ModelFolder::walk(const fs::path& below, const std::string& version) {
   const fs::path folder = path_ / below;
-  constexpr auto kOptions = fs::directory_options::skip_permission_denied;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, kOptions)) {
+  std::error_code error;
+  const std::vector<std::string> names = base::namesIn(folder, error);
+  if (error && error != std::errc::permission_denied) {
+    throw std::system_error(error, "listing " + inQuotes(folder.native()) + " failed");
+  }
+  for (const std::string& each : names) {
+    const fs::path entry = folder / each;
     if (++entries_ > kMaxEntries) {
       throw FormatError("lies among more than " + std::to_string(kMaxEntries) +
                         " files: give it a folder of its own");
     }
-    const fs::path name = below / entry.path().filename();
+    const fs::path name = below / each;
     if (owner_ == 0 && base::isBesideTheModel(entry)) continue;
     if (!version.empty() && base::isVersionName(name.native()) && name != version) continue;
     if (const auto file = examine(entry)) {
       files_.emplace(name, *file);
-    } else if (std::error_code ignored; entry.is_directory(ignored)) {
+    } else if (std::error_code ignored; fs::is_directory(entry, ignored)) {
       // A link to a folder above would never end.
       const std::string target = base::realPath(entry).native() + "/";
       if (!(base::realPath(folder).native() + "/").starts_with(target)) walk(name);

@@ -1,6 +1,5 @@
 #include "runtime/python/python_install.h"
 
-#include <dirent.h>
 #include <dlfcn.h>
 #include <pyplex/errors.h>
 #include <unistd.h>
@@ -13,6 +12,7 @@
 #include <set>
 #include <sstream>
 
+#include "base/folders.h"
 #include "runtime/python/elf_file.h"
 #include "runtime/python/python_wrapper.h"
 
@@ -35,11 +35,9 @@ fs::path resolved(const fs::path& path) {
 /// The names in a folder, sorted, without the hidden ones. Empty if it cannot be read.
 std::set<std::string> namesIn(const fs::path& folder) {
   std::set<std::string> names;
-  // Not directory_iterator: libstdc++'s ends the process if an allocation fails.
-  const auto close = [](DIR* open) { closedir(open); };
-  const std::unique_ptr<DIR, decltype(close)> entries(opendir(folder.c_str()), close);
-  while (const dirent* entry = entries ? readdir(entries.get()) : nullptr) {
-    if (entry->d_name[0] != '.') names.insert(entry->d_name);
+  std::error_code ignored;
+  for (std::string& name : base::namesIn(folder, ignored)) {
+    if (name[0] != '.') names.insert(std::move(name));
   }
   return names;
 }

@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "base/folders.h"
 #include "base/model_paths.h"
 #include "base/real_path.h"
 #include "base/text.h"
@@ -43,11 +44,10 @@ bool isEnvironment(const fs::path& path) {
 std::vector<fs::path> entriesOf(const fs::path& folder) {
   std::error_code error;
   std::vector<fs::path> entries;
-  for (fs::directory_iterator at(folder, error); !error && at != end(at); at.increment(error)) {
-    if (!at->path().filename().native().starts_with('.')) entries.push_back(at->path());
+  for (const std::string& name : base::namesIn(folder, error)) {
+    if (!name.starts_with('.')) entries.push_back(folder / name);
   }
   if (error) throw Error("cannot read the folder " + folder.native() + ": " + error.message());
-  std::sort(entries.begin(), entries.end());
   return entries;
 }
 
@@ -110,11 +110,12 @@ std::string stampOf(const fs::path& path) {
 /// Visits all that is inside a folder, except what `skips`.
 template <typename Skips, typename Visit>
 void walk(const fs::path& folder, Skips skips, Visit visit) {
-  std::error_code error;
-  for (fs::recursive_directory_iterator at(folder, fs::directory_options::skip_permission_denied,
-                                           error);
-       !error && at != end(at); at.increment(error)) {
-    skips(at->path()) ? at.disable_recursion_pending() : visit(at->path());
+  std::error_code ignored;
+  for (const std::string& name : base::namesIn(folder, ignored)) {
+    const fs::path path = folder / name;
+    if (skips(path)) continue;
+    visit(path);
+    if (fs::is_directory(fs::symlink_status(path, ignored))) walk(path, skips, visit);
   }
 }
 
