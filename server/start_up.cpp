@@ -10,6 +10,8 @@
 #include <string>
 #include <system_error>
 
+#include "base/model_paths.h"
+
 namespace pyplex::server {
 namespace {
 
@@ -58,7 +60,9 @@ void makePathsAbsolute(ServerOptions& options) {
   TlsOptions& tls = options.tls;
   for (std::string* path : {&tls.certificate, &tls.key, &tls.clientAuthorities})
     makeAbsolute(*path);
-  for (auto& [name, path] : options.models) makeAbsolute(path);
+  for (auto& [name, path] : options.models) {
+    if (!base::isHubName(path)) makeAbsolute(path);
+  }
   makePythonAbsolute(options.pool.python);
   makePythonPathAbsolute();
 }
