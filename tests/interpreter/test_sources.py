@@ -11,7 +11,7 @@ INTERPRETER = Path(__file__).resolve().parents[2] / "interpreter"
 TORCH_COMPAT = INTERPRETER / "python/_pyplex/torch_compat.py"
 
 # Private names that are CPython's.
-PYTHONS = {"_current_frames", "_exit", "_fields", "_getframe", "_handle", "_replace"}
+PYTHONS = {"_asdict", "_current_frames", "_exit", "_fields", "_getframe", "_handle", "_replace"}
 
 
 def test_only_torch_compat_uses_private_names():

@@ -196,7 +196,8 @@ TEST_P(Sessions, AStuckOneIsReplacedAndItsMemoryIsReported) {
   const ReplicatedObj stuck = define(manager, "from blocker import block as f");
   stuck.preload();
   const Cancellation cancellation;
-  const std::future<Value> call = stuck.callAsync({}, {}, {.cancellation = cancellation});
+  [[maybe_unused]] const std::future<Value> call =
+      stuck.callAsync({}, {}, {.cancellation = cancellation});
   blocker.awaitEntry();
   cancellation.cancel();
   ASSERT_TRUE(eventually([&] { return !manager.stats().keptMemory.empty(); }));

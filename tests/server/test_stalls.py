@@ -222,8 +222,8 @@ def crowded(tmp_path):
 def test_at_the_limit_the_oldest_idle_connection_makes_room(crowded):
     with ExitStack() as stack:
         idle = [stack.enter_context(crowded.connect()) for _ in range(CONNECTION_LIMIT)]
-        # The first two are used again, so the third is the oldest.
-        for connection in idle + idle[:2]:
+        # All but the third are used again, so that is the oldest however the threads take turns.
+        for connection in idle + idle[:2] + idle[3:]:
             assert crowded.get(LIVE, connection=connection).status == 200
         assert crowded.get(LIVE).status == 200
         assert idle.pop(2).sock.recv(1) == b""
