@@ -59,7 +59,7 @@ template <Index Vectors>
     Vec inputs[Vectors];
     unrolled<Vectors>([&](Index v) { inputs[v] = load(panel + v * kLanes); });
     unrolled<kOutputs>([&](Index n) {
-      const Vec weights = repeatQuad(weightsOf(n));
+      const Vec weights = weightsOf(n);
       unrolled<Vectors>([&](Index v) { sums[v][n] += inputs[v] * weights; });
     });
     panel += Vectors * kLanes;
@@ -71,14 +71,15 @@ template <Index Vectors>
       last[n] = loadQuadUpTo(block.weights[n] + whole, block.depth - whole);
     }
     panel += whole / 4 * Vectors * kLanes;
-    addTerms([&](Index n) { return last[n]; });
+    addTerms([&](Index n) { return repeatQuad(last[n]); });
     panel = block.panel;
   }
   const char* prefetch = block.prefetch;
+#pragma GCC unroll 2
   for (Index k = 0; k < whole; k += 4, prefetch += block.prefetchStep) {
     __builtin_prefetch(prefetch, 0, 2);
     if constexpr (kOutputs > 4) __builtin_prefetch(prefetch + 64, 0, 2);
-    addTerms([&](Index n) { return load<Quad>(block.weights[n] + k); });
+    addTerms([&](Index n) { return loadRepeated(block.weights[n] + k); });
   }
 
   unrolled<Vectors * kOutputs / 4>([&](Index i) {
@@ -100,9 +101,8 @@ void linearPart(const Matrix& input, const Matrix& weight, const float* bias, fl
   const Index steps = divideUp(input.columns, 4);
   const Index vectors = divideUp(input.rows, kQuads);
   const Index panels = divideUp(vectors, kPanelVectors);
-  const auto panelAt = [&](Index panel) {
-    return Range{panel * kPanelVectors, std::min((panel + 1) * kPanelVectors, vectors)};
-  };
+  // A panel of one vector has too few sums to keep the multipliers busy, so they are made even.
+  const auto panelAt = [&](Index panel) { return partOf(vectors, panels, panel); };
   inParallel(threadsFor(vectors * steps * 256, panels), panels, [&](Index, Range mine) {
     for (Index panel = mine.begin; panel < mine.end; ++panel) {
       packPanel(input, panelAt(panel), packed + panelAt(panel).begin * steps * kLanes);

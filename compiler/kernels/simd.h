@@ -52,9 +52,9 @@ inline Vec broadcast(float value) { return value - Vec{}; }
 // For each instruction set:
 //   loadFirst, storeFirst   touch only the first `count` floats. The other lanes load as zero.
 //   repeatQuad              has the same four floats in each quad.
+//   loadRepeated            is that for a quad in memory, where it takes a load and no shuffle.
 //   gatherQuads             has quadAt(i) in quad i.
-//   zip, zipPairs           interleave the lanes, or pairs of lanes, of each quad's low and high
-//   half.
+//   zip, zipPairs           interleave the lanes, or pairs of lanes, of each half of each quad.
 // NOLINTBEGIN(portability-simd-intrinsics)
 #if defined(__AVX512F__)
 
@@ -68,6 +68,7 @@ inline void storeFirst(float* to, Vec value, Index count) {
 // With a full mask, these are the plain instructions. GCC 12 warns about its own unmasked forms.
 constexpr __mmask16 kAllLanes = 0xffff;
 inline Vec repeatQuad(Quad quad) { return _mm512_maskz_broadcast_f32x4(kAllLanes, quad); }
+inline Vec loadRepeated(const float* from) { return repeatQuad(load<Quad>(from)); }
 template <typename QuadAt>
 Vec gatherQuads(QuadAt quadAt) {
   Vec result = _mm512_mask_broadcast_f32x4(repeatQuad(quadAt(0)), 0x00f0, quadAt(1));
@@ -94,7 +95,11 @@ inline Vec loadFirst(const float* from, Index count) {
 inline void storeFirst(float* to, Vec value, Index count) {
   _mm256_maskstore_ps(to, firstLanes(count), value);
 }
-inline Vec repeatQuad(const Quad& quad) { return _mm256_broadcast_ps(&quad); }
+inline Vec repeatQuad(Quad quad) { return _mm256_set_m128(quad, quad); }
+// The instruction needs no alignment, whatever the type says.
+inline Vec loadRepeated(const float* from) {
+  return _mm256_broadcast_ps(reinterpret_cast<const __m128*>(from));
+}
 template <typename QuadAt>
 Vec gatherQuads(QuadAt quadAt) {
   return _mm256_set_m128(quadAt(1), quadAt(0));
@@ -117,6 +122,7 @@ inline void storeFirst(float* to, Vec value, Index count) {
   for (Index i = 0; i < count; ++i) to[i] = value[i];
 }
 inline Vec repeatQuad(Quad quad) { return quad; }
+inline Vec loadRepeated(const float* from) { return load(from); }
 template <typename QuadAt>
 Vec gatherQuads(QuadAt quadAt) {
   return quadAt(0);
