@@ -24,6 +24,8 @@ constexpr const char* kGlibc[] = {
 // Wheels add a hash to the names of their copies.
 constexpr const char* kOpenMp[] = {"libgomp.so*", "libgomp-*",    "libomp.so*",
                                    "libomp-*",    "libiomp5.so*", "libiomp5-*"};
+// Fortran's runtime needs it. It has no state, and hooks into printf for the whole process.
+constexpr const char* kQuadMath[] = {"libquadmath.so*", "libquadmath-*"};
 constexpr const char* kGpuDrivers[] = {
     "libcuda.so*", "libnvidia-*",   "libnvcuvid.so*",       "libnvrm_*",
     "libnvos.so*", "libdxcore.so*", "libhsa-runtime64.so*", "libze_loader.so*"};
@@ -109,6 +111,7 @@ bool belongsToGlibc(const char* soname) { return matchesAny(soname, kGlibc); }
 std::string sharingReason(const char* soname, const std::vector<std::string>& usersPatterns) {
   if (belongsToGlibc(soname)) return "part of glibc";
   if (matchesAny(soname, kOpenMp)) return "an OpenMP runtime";
+  if (matchesAny(soname, kQuadMath)) return "it extends printf";
   if (matchesAny(soname, kGpuDrivers)) return "a GPU driver";
   if (matchesAny(soname, kSanitizers)) return "a sanitizer's runtime";
   for (const std::string& pattern : usersPatterns) {
@@ -173,7 +176,8 @@ std::uintptr_t HostLibrary::bind(const Elf64_Sym& symbol) const {
 // glibc keeps pointers only for the calls in teardown/retention.cpp.
 bool HostLibrary::mayKeepPointers() const {
   const char* soname = dynamic.soname ? dynamic.soname : "";
-  return !isGlibc && !matchesAny(soname, kOpenMp) && !matchesAny(soname, kSanitizers);
+  return !isGlibc && !matchesAny(soname, kOpenMp) && !matchesAny(soname, kQuadMath) &&
+         !matchesAny(soname, kSanitizers);
 }
 
 std::uintptr_t findSanitizerSymbol(const char* name) {

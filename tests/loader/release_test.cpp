@@ -96,6 +96,20 @@ TEST(Release, EndsSleepingThreadsOnceNoneCouldWakeThem) {
   close(wakeUp);
 }
 
+#ifdef __x86_64__  // On aarch64, long double is that type already.
+TEST(Release, IsNotHeldUpByTheHooksThatLibquadmathGivesPrintf) {
+  Workload workload, neighbour;
+  workload.space.load("libquadmath.so.0");
+  neighbour.space.load("libquadmath.so.0");
+  EXPECT_TRUE(workload.release());
+  // The hooks still serve the namespace that is left.
+  const auto print = neighbour.library.symbol<int(char*, size_t, const char*, ...)>("snprintf");
+  char text[16];
+  print(text, sizeof text, "%.1Qf %.1f", static_cast<__float128>(1.5), 2.5);
+  EXPECT_STREQ(text, "1.5 2.5");
+}
+#endif
+
 /// How many of these MiB are mapped from a memory file.
 std::size_t commonMib(const void* start, std::size_t mib) {
   std::size_t bytes = 0;
