@@ -86,9 +86,3 @@ if(PYPLEX_BUILD_GRPC)
 else()
   target_sources(pyplex_server PRIVATE grpc/left_out.cpp)
 endif()
-
-# These are off an ordinary request's path, so a quicker build counts for more.
-set_source_files_properties(json/faults.cpp repository/config.cpp repository/files.cpp server.cpp
-                            PROPERTIES COMPILE_OPTIONS -O1)
-set_source_files_properties(grpc/documents.cpp kserve/documents.cpp service/descriptions.cpp
-                            PROPERTIES COMPILE_OPTIONS -O0)

@@ -53,9 +53,9 @@ endif()
 add_executable(interactive_embedded_interpreter interactive_embedded_interpreter.cpp)
 target_link_libraries(interactive_embedded_interpreter PRIVATE pyplex_cli_common)
 
-# This code only parses arguments and prints, and optimising CLI11 would take long. Code whose speed
-# matters belongs in support/.
+# This code only parses arguments and prints, and optimising CLI11 in full would take long. Not -O0:
+# the linker keeps the first copy of each template, so the server would run these files' std::string.
 foreach(target IN ITEMS pyplex_cli_common pyplex_cli interactive_embedded_interpreter)
   pyplex_target(${target})
-  target_compile_options(${target} PRIVATE -O0)
+  target_compile_options(${target} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
 endforeach()
