@@ -58,13 +58,19 @@ def measure_memory(settings: Settings) -> Findings:
         "a stock process", [after_serving(systems.python_processes(settings, 1), small)[0]]
     )
     forked = systems.forked_pool(settings, WORKERS, shared=False)
-    totals = [Entry(system.name, [after_serving(system, large)[1]]) for system in (ours, forked)]
+    together = systems.pyplex_sessions(settings, 1, WORKERS)
+    *splits, workers = totals = [
+        Entry(system.name, [after_serving(system, large)[1]]) for system in (together, ours, forked)
+    ]
     private = f"Private memory for each of {WORKERS} workers ({ours.name})"
     total = f"Total memory for {WORKERS} workers of DistilBERT"
     return Findings(
         [Comparison(private, "MiB", [each, stock]), Comparison(total, "MiB", totals)],
         [
             Target(f"{private} / a stock process", each.over(stock), at_most=0.33),
-            Target(f"{total} / {WORKERS} forked workers", totals[0].over(totals[1]), at_most=1),
+            *(
+                Target(f"{total} ({split.name}) / forked workers", split.over(workers), at_most=1)
+                for split in splits
+            ),
         ],
     )
