@@ -4,6 +4,7 @@
 // one write under way at a time.
 #include "server/grpc/listener.h"
 
+#include <absl/synchronization/mutex.h>
 #include <grpc/grpc.h>
 #include <grpc/support/log.h>
 #include <grpcpp/generic/async_generic_service.h>
@@ -367,6 +368,8 @@ class GrpcListener final : public RpcListener {
   GrpcListener(const Service& service, const std::string& host, const TlsCredentials* tls)
       : context_{service} {
     forwardLibraryLog();
+    // Debian builds grpc++'s locks with this debugging aid on, which records every lock's order.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
     const ServerOptions& options = service.options;
     const std::string wanted = std::to_string(*options.grpcPort);
     int port = 0;
