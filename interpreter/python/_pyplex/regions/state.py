@@ -40,6 +40,9 @@ _MAX_ARRAY_BYTES = 1 << 16
 # Starts the path of what lies inside an imported module. Which submodules exist depends on what
 # else the process has imported, so such a fact counts only if both sides have it.
 _OPTIONAL = "~"
+# Where transformers notes the folder that a model came from, which differs from load to load.
+# These are facts only if the region's code names them.
+_ORIGIN = frozenset(("_name_or_path", "name_or_path", "_commit_hash"))
 _CONSTANTS = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
 _IMMUTABLE = (enum.Enum, re.Pattern, pathlib.PurePath, torch.dtype, torch.device, torch.layout)
 _IMMUTABLE += (torch.memory_format, torch.finfo, torch.iinfo)  # type: ignore[assignment]
@@ -297,7 +300,8 @@ class State:
             attributes = object.__getattribute__(value, "__dict__")
             self.watches.instances.append((value, kind, attributes))
             self._watch_dict(attributes, None)
-            for name in sorted(attributes):
+            unread = _ORIGIN if _ORIGIN.isdisjoint(self._trace.names) else ()
+            for name in sorted(attributes.keys() - unread):
                 self._follow(f"{path}.{name}", attributes[name])
         for base in kind.__mro__:
             for name in vars(base) if "__slots__" in vars(base) else ():
