@@ -42,7 +42,14 @@ VersionPolicy readTritonVersions(const ModelFiles& files, std::size_t maxBodyByt
   const Args args{Value::bytes(readText(files.tritonConfig)), Value::bytes(files.tritonConfig)};
   const PoolUse pool = pools.getShared(config.python);
   const InterpreterSession session = pool->manager().acquire();
-  return parseTranslated(session.global("_pyplex.triton.config", "served_versions")(args)).versions;
+  try {
+    const Obj translate = session.global("_pyplex.triton.config", "served_versions");
+    return parseTranslated(translate(args)).versions;
+  } catch (const Error&) {
+    if (fs::path(highest.model).extension() == ".py") throw;
+    // Only a TorchScript file needs the config.pbtxt, and loading that reports the fault.
+    return {};
+  }
 }
 
 std::string pathWithTritonConfig(const VersionFiles& files, const ModelConfig& config) {

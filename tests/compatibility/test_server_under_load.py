@@ -18,3 +18,19 @@ def test_the_names(files, tmp_path):
     for name in ("requests_shed_total", "requests_cancelled_total", "batch_reruns_total"):
         assert f'pyplex_{name}{{model="model"' in metrics
     assert 'pyplex_interpreter_crashes_total{python="' in metrics
+
+
+def test_sessions_and_placement(files, tmp_path):
+    shutil.copy(files / "model.pt", tmp_path)
+    (tmp_path / "model.pt.json").write_text(json.dumps({"device": "cpu", "dtype": "float32"}))
+    options = ["-n", 1, "--sessions", 2, "--device", "cpu", "--dtype", "float32"]
+    with Server("--model-repository", tmp_path, *options) as server:
+        assert server.infer("model", tensor("x", [[1, 2]])).status == 200
+
+
+def test_a_package_is_served_whatever_config_pbtxt_lies_beside_it(files, tmp_path):
+    (tmp_path / "model/1").mkdir(parents=True)
+    shutil.copy(files / "model.pt", tmp_path / "model/1")
+    (tmp_path / "model/config.pbtxt").write_text('backend: "onnxruntime"')
+    with Server("--model-repository", tmp_path, "-n", 1) as server:
+        assert server.infer("model", tensor("x", [[1, 2]])).status == 200
