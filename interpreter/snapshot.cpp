@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_set>
 
 namespace pyplex::bridge {
 namespace {
@@ -40,6 +41,22 @@ bool countChangesTo([[maybe_unused]] PyObject* dict) {
   PyErr_Clear();  // There are only a few watchers to be had.
 #endif
   return false;
+}
+
+/// From Python 3.13, an object's __dict__ may be a view of values inside the object, and 3.13.0
+/// tells no watcher when those are set. Taking the dict away and back gives it values of its own.
+void detachDict([[maybe_unused]] PyObject* object, [[maybe_unused]] PyObject* dict) {
+#if PY_VERSION_HEX >= 0x030d0000 && !defined(Py_GIL_DISABLED)
+  if (!PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_INLINE_VALUES)) return;
+  if (own(PyObject_GenericGetDict(object, nullptr)).ptr() != dict) return;  // holds() will say so
+  // Not PyObject_GenericSetDict, which in 3.13.0 only swaps the pointer.
+  const py::str name("__dict__");
+  const py::dict empty;
+  if (PyObject_GenericSetAttr(object, name.ptr(), empty.ptr()) != 0 ||
+      PyObject_GenericSetAttr(object, name.ptr(), dict) != 0) {
+    throw py::error_already_set();
+  }
+#endif
 }
 
 /// Python gives a class its version at the first lookup after a change.
@@ -84,7 +101,16 @@ Snapshot::Snapshot(const PyplexRegionSupport& support, py::handle watches) : sup
     tensors_.push_back({watch.ptr(), std::move(numbers)});
   }
   for (const py::handle watch : watches.attr("probes")) probes_.push_back(watch.ptr());
-  const auto isCounted = [](const auto& watch) { return countChangesTo(watch.dict); };
+  std::unordered_set<PyObject*> detached;
+  for (const Instance& instance : instances_) {
+    detachDict(instance.object, instance.dict);
+    detached.insert(instance.dict);
+  }
+  const auto isCounted = [&](const auto& watch) {
+    // Such a dict may be a view of an object that we were not given.
+    const bool sharesKeys = reinterpret_cast<PyDictObject*>(watch.dict)->ma_values != nullptr;
+    return (!sharesKeys || detached.contains(watch.dict)) && countChangesTo(watch.dict);
+  };
   areChangesCounted_ = std::all_of(dicts_.begin(), dicts_.end(), isCounted) &&
                        std::all_of(lookups_.begin(), lookups_.end(), isCounted);
 }
