@@ -1,5 +1,7 @@
 // Starting and finalising Python, its thread states, and the table that the runtime calls.
 
+#include <unistd.h>
+
 #include <csignal>
 #include <cstdlib>
 
@@ -131,6 +133,19 @@ void deleteThreadState(PyThreadState* ended) {
   PyEval_RestoreThread(own);
 }
 
+/// Returns false if Python did nothing, as when another thread's collection is in a __del__.
+bool tryToCollect() {
+  // With this cycle, a collection that does run finds something.
+  PyObject* cycle = PyList_New(0);
+  if (cycle == nullptr || PyList_Append(cycle, cycle) != 0) PyErr_Clear();
+  Py_XDECREF(cycle);
+  // PyGC_Collect also does nothing while the program has automatic collection turned off.
+  const bool wasEnabled = PyGC_Enable() != 0;
+  const bool hasRun = PyGC_Collect() > 0;
+  if (!wasEnabled) PyGC_Disable();
+  return hasRun;
+}
+
 void release(const PyplexGarbage* items, std::size_t count) {
   bool collect = false;
   for (const PyplexGarbage* item = items; item != items + count; ++item) {
@@ -149,11 +164,12 @@ void release(const PyplexGarbage* items, std::size_t count) {
         break;
     }
   }
-  if (collect) {
-    // PyGC_Collect does nothing while the program has automatic collection turned off.
-    const bool wasEnabled = PyGC_Enable() != 0;
-    PyGC_Collect();
-    if (!wasEnabled) PyGC_Disable();
+  // The other collection's __del__ may take any time, so the wait for it is bounded.
+  constexpr int kMaxTries = 100;
+  for (int tries = 0; collect && !tryToCollect() && tries < kMaxTries; ++tries) {
+    PyThreadState* state = PyEval_SaveThread();
+    usleep(1000);
+    PyEval_RestoreThread(state);
   }
 }
 

@@ -53,8 +53,8 @@ TEST(Replicated, UsesTheSessionThatTheThreadHolds) {
 }
 
 TEST(Replicated, UnloadsWithoutWaitingAndLoadsAgain) {
-  const InterpreterManager manager(optionsFor(1));
   std::atomic<int> freed{0};
+  const InterpreterManager manager(optionsFor(1));
   manager.registerFunction("host", "freed", [&](const Args&, const Kwargs&) { return ++freed; });
   ReplicatedObj cyclic = define(manager, R"(
 import host
