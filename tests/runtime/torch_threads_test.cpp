@@ -39,7 +39,10 @@ TEST(Threads, SixteenCallersGetRightResults) {
 
 TEST(Threads, TorchsOwnErrorsArriveAsPythonErrors) {
   const ReplicatedObj product = define(torchManager(), "def f(x): return x @ x");
-  EXPECT_ERROR(PythonError, "RuntimeError: mat1 and mat2", product({Tensor::zeros({2, 3})}));
+  const auto multiply = [&] { product({Tensor::zeros({2, 3})}); };
+  // Newer versions of torch put the operator's name between these.
+  EXPECT_ERROR(PythonError, "RuntimeError: ", multiply());
+  EXPECT_ERROR(PythonError, "mat1 and mat2", multiply());
 }
 
 TEST(Threads, SixtyFourCallersDoNotMultiplyTheComputeThreads) {
