@@ -1,7 +1,6 @@
 // Starting and finalising Python, its thread states, and the table that the runtime calls.
 
-#include <unistd.h>
-
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 
@@ -133,7 +132,7 @@ void deleteThreadState(PyThreadState* ended) {
   PyEval_RestoreThread(own);
 }
 
-/// Returns false if Python did nothing, as when another thread's collection is in a __del__.
+/// Returns false if Python did nothing, because another collection is under way.
 bool tryToCollect() {
   // With this cycle, a collection that does run finds something.
   PyObject* cycle = PyList_New(0);
@@ -147,11 +146,11 @@ bool tryToCollect() {
 }
 
 void release(const PyplexGarbage* items, std::size_t count) {
-  bool collect = false;
+  static std::atomic<bool> isCollectionDue{false};
   for (const PyplexGarbage* item = items; item != items + count; ++item) {
     switch (item->kind) {
       case PyplexGarbageKind::Replica:
-        collect = true;
+        isCollectionDue = true;
         [[fallthrough]];
       case PyplexGarbageKind::Object:
         Py_DECREF(static_cast<PyObject*>(item->pointer));
@@ -164,12 +163,12 @@ void release(const PyplexGarbage* items, std::size_t count) {
         break;
     }
   }
-  // The other collection's __del__ may take any time, so the wait for it is bounded.
-  constexpr int kMaxTries = 100;
-  for (int tries = 0; collect && !tryToCollect() && tries < kMaxTries; ++tries) {
-    PyThreadState* state = PyEval_SaveThread();
-    usleep(1000);
-    PyEval_RestoreThread(state);
+  // A __del__ in one collection may release more. That collection, or else the next release, then
+  // makes up for the one that could not run.
+  while (isCollectionDue && isCollectionDue.exchange(false)) {
+    if (tryToCollect()) continue;
+    isCollectionDue = true;
+    break;
   }
 }
 

@@ -73,6 +73,27 @@ f = Cyclic()
   EXPECT_TRUE(eventually([&] { return freed == 2; }));
 }
 
+TEST(Replicated, IsFreedThoughItIsDroppedDuringACollection) {
+  std::atomic<int> freed{0};
+  const InterpreterManager manager(optionsFor(1));
+  const std::string source = R"(
+import host
+class Cyclic:
+    def __init__(self): self.me = self
+    def __del__(self): host.freed()
+f = Cyclic()
+)";
+  ReplicatedObj first = define(manager, source), second = define(manager, source);
+  manager.registerFunction("host", "freed", [&](const Args&, const Kwargs&) {
+    if (freed == 0) second.unload();
+    return ++freed;
+  });
+  first.preload();
+  second.preload();
+  first.unload();
+  EXPECT_TRUE(eventually([&] { return freed == 2; }));
+}
+
 TEST(Replicated, WarmsEveryInterpreterAndThoseAddedLater) {
   const InterpreterManager manager(optionsFor(2));
   const ReplicatedObj counter = define(manager, kCounter);
