@@ -1,4 +1,4 @@
-"""New virtual environments, and the settings that let ccache reuse the build's objects."""
+"""New virtual environments, and the settings of the build under test."""
 
 import re
 import sys
