@@ -182,7 +182,7 @@ TEST_P(Sessions, ACrashFailsItsInterpretersCallsAndTheReplacementHasAllSessions)
   const InterpreterManager manager = start(1, 2, options);
   const ReplicatedObj meet = define(manager, kMeets);
   std::future<Value> beside = meet.callAsync({2});
-  EXPECT_THROW(define(manager, "import ctypes\ndef f(): ctypes.string_at(1)")(),
+  EXPECT_THROW(define(manager, "import ctypes\ndef f(): ctypes.c_int.from_address(8).value")(),
                InterpreterCrashed);
   EXPECT_THROW(beside.get(), InterpreterCrashed);
   onThreads(2, [&](int) { EXPECT_FALSE(meet({2}).isNone()); });
