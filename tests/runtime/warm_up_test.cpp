@@ -33,31 +33,29 @@ TEST(WarmUp, RunsEverySampleEverywhereAndReturnsTheResults) {
   expectEachHasSeen(manager, recorder, {1, 2});
 }
 
-TEST(WarmUp, RollsThroughHalfOfTheInterpretersAtATime) {
-  std::atomic<int> inside{0};
-  std::atomic<int> calls{0};
-  const InterpreterManager manager(optionsFor(3));
-  manager.registerFunction("host", "visit", [&](const Args&, const Kwargs&) {
-    EXPECT_EQ(++inside, 1);
-    std::this_thread::sleep_for(20ms);
-    --inside;
+/// A model that counts its calls, and expects no two of them to overlap.
+ReplicatedObj visitedInTurn(const InterpreterManager& manager, std::atomic<int>& calls) {
+  const auto inside = std::make_shared<std::atomic<int>>(0);
+  manager.registerFunction("host", "visit", [inside, &calls](const Args&, const Kwargs&) {
+    EXPECT_EQ(++*inside, 1);
+    std::this_thread::sleep_for(50ms);
+    --*inside;
     return ++calls;
   });
-  define(manager, "from host import visit as f").warmUpWith({{}}, {.rolling = true});
+  return define(manager, "from host import visit as f");
+}
+
+TEST(WarmUp, RollsThroughHalfOfTheInterpretersAtATime) {
+  std::atomic<int> calls{0};
+  const InterpreterManager manager(optionsFor(3));
+  visitedInTurn(manager, calls).warmUpWith({{}}, {.rolling = true});
   EXPECT_EQ(calls, 3);
 }
 
 TEST(WarmUp, StillRollsWhereItHadToWaitBehindLongCalls) {
-  std::atomic<int> inside{0};
   std::atomic<int> calls{0};
   const InterpreterManager manager(impatientOptions(3));
-  manager.registerFunction("host", "visit", [&](const Args&, const Kwargs&) {
-    EXPECT_EQ(++inside, 1);
-    std::this_thread::sleep_for(50ms);
-    --inside;
-    return ++calls;
-  });
-  const ReplicatedObj model = define(manager, "from host import visit as f");
+  const ReplicatedObj model = visitedInTurn(manager, calls);
   std::future<void> warming;
   {
     const std::array busy{manager.acquire(), manager.acquire(), manager.acquire()};
@@ -66,6 +64,8 @@ TEST(WarmUp, StillRollsWhereItHadToWaitBehindLongCalls) {
     ASSERT_TRUE(eventually([&] { return manager.stats().queued == 3; }));
   }
   warming.get();
+  // It returns once one interpreter is warm, and the others follow.
+  EXPECT_TRUE(eventually([&] { return calls == 3; }));
   EXPECT_TRUE(eventually([&] { return calls == 3; }));
 }
 
