@@ -6,6 +6,8 @@
 #include <iostream>
 #include <mutex>
 #include <optional>
+#include <thread>
+#include <utility>
 
 #include "tests/support/support.h"
 
@@ -35,6 +37,16 @@ std::int64_t privateKiB() {
   std::int64_t size = 0;
   status >> size;
   return size;
+}
+
+/// Another thread may still be unmapping a destroyed interpreter, so this waits for the fall to
+/// end.
+std::int64_t settledKiB() {
+  for (std::int64_t last = privateKiB();;) {
+    std::this_thread::sleep_for(500ms);
+    const std::int64_t now = privateKiB();
+    if (now >= std::exchange(last, now)) return now;
+  }
 }
 
 class Release : public ::testing::Test {
@@ -67,12 +79,12 @@ def f(x):
       EXPECT_TRUE(eventually([&] { return countEntries("/proc/self/task") <= threads; }));
     };
     once();
-    const std::int64_t memory = privateKiB();
+    const std::int64_t memory = settledKiB();
     const std::int64_t mappings = countLines("/proc/self/maps", "");
     const std::int64_t descriptors = countEntries("/proc/self/fd");
     for (int i = 1; i < cycles && !HasFailure(); ++i) once();
 
-    const std::int64_t keptEach = (privateKiB() - memory) / (cycles - 1);
+    const std::int64_t keptEach = (settledKiB() - memory) / (cycles - 1);
     const std::int64_t size = whileAlive - privateKiB();
     std::cout << "An interpreter took " << size << " KiB, and a cycle kept " << keptEach << '\n';
     // glibc's own arenas settle over the first few cycles.
