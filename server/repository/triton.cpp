@@ -46,7 +46,7 @@ VersionPolicy readTritonVersions(const ModelFiles& files, std::size_t maxBodyByt
     const Obj translate = session.global("_pyplex.triton.config", "served_versions");
     return parseTranslated(translate(args)).versions;
   } catch (const Error&) {
-    if (fs::path(highest.model).extension() == ".py" || fs::is_directory(highest.model)) throw;
+    if (fs::path(highest.model).extension() == ".py" || base::hasModelScript(highest.model)) throw;
     // Of the saved files, only TorchScript needs the config.pbtxt, and loading that reports the
     // fault.
     return {};

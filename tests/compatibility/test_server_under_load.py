@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zipfile
 
 from harness import Server, tensor
 
@@ -34,3 +35,22 @@ def test_a_package_is_served_whatever_config_pbtxt_lies_beside_it(files, tmp_pat
     (tmp_path / "model/config.pbtxt").write_text('backend: "onnxruntime"')
     with Server("--model-repository", tmp_path, "-n", 1) as server:
         assert server.infer("model", tensor("x", [[1, 2]])).status == 200
+
+
+def test_so_is_an_unzipped_package(files, tmp_path):
+    with zipfile.ZipFile(files / "model.pt") as archive:
+        archive.extractall(tmp_path / "unzipped")
+    (tmp_path / "models/model").mkdir(parents=True)
+    (tmp_path / "unzipped/model").rename(tmp_path / "models/model/1")
+    (tmp_path / "models/model/config.pbtxt").write_text('backend: "onnxruntime"')
+    with Server("--model-repository", tmp_path / "models", "-n", 1) as server:
+        assert server.infer("model", tensor("x", [[1, 2]])).outputs() == {"output_0": [2, 4]}
+
+
+def test_naming_the_method_keeps_torchscripts_own_names_beside_a_config_pbtxt(files, tmp_path):
+    (tmp_path / "model/1").mkdir(parents=True)
+    shutil.copy(files / "script.pt", tmp_path / "model/1/model.pt")
+    (tmp_path / "model/config.pbtxt").write_text('backend: "onnxruntime"')
+    (tmp_path / "model/pyplex.json").write_text(json.dumps({"method": "forward"}))
+    with Server("--model-repository", tmp_path, "-n", 1) as server:
+        assert server.infer("model", tensor("x", [[1, 2]])).outputs() == {"output_0": [2, 4]}
