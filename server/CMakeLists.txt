@@ -46,6 +46,7 @@ add_library(
   pyplex_server STATIC
   http/forked_children.cpp
   http/listener.cpp
+  http/listening_socket.cpp
   http/tls.cpp
   inference/outputs.cpp
   inference/own_signature.cpp
@@ -80,8 +81,8 @@ target_link_libraries(pyplex_server PUBLIC pyplex_protocol
 if(PYPLEX_BUILD_GRPC)
   target_sources(pyplex_protocol PRIVATE grpc/messages.cpp grpc/rpc.cpp)
   target_link_libraries(pyplex_protocol PRIVATE pyplex_deps::protozero)
-  target_sources(pyplex_server PRIVATE grpc/api.cpp grpc/documents.cpp grpc/infer.cpp
-                                       grpc/listener.cpp)
+  target_sources(pyplex_server PRIVATE grpc/acceptor.cpp grpc/api.cpp grpc/documents.cpp
+                                       grpc/infer.cpp grpc/listener.cpp)
   target_link_libraries(pyplex_server PRIVATE pyplex_deps::protozero PkgConfig::PYPLEX_GRPC)
 else()
   target_sources(pyplex_server PRIVATE grpc/left_out.cpp)

@@ -26,16 +26,23 @@ constexpr std::chrono::milliseconds kTick{100};
 constexpr std::chrono::milliseconds kDrainTick{10};
 /// How long the exit waits for a load or a gRPC call, which may never end.
 constexpr std::chrono::seconds kBriefWait{1};
-constexpr rlim_t kMaxConnections = 16384;
+constexpr rlim_t kMaxHttpConnections = 16384;
+
+struct ConnectionLimits {
+  std::size_t http, grpc;
+};
 
 /// Raises the limit on descriptors as far as needed, and keeps a quarter of them for the models.
-std::size_t connectionLimit() {
+/// If gRPC is on, it gets a fifth of the rest.
+ConnectionLimits connectionLimits(const ServerOptions& options) {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = std::max(limit.rlim_cur, std::min(limit.rlim_max, 2 * kMaxConnections));
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min(limit.rlim_max, 2 * kMaxHttpConnections));
   setrlimit(RLIMIT_NOFILE, &limit);
   getrlimit(RLIMIT_NOFILE, &limit);
-  return std::min(kMaxConnections, limit.rlim_cur / 4 * 3);
+  const rlim_t all = limit.rlim_cur / 4 * 3;
+  const rlim_t grpc = options.grpcPort ? std::min(kMaxHttpConnections / 4, all / 5) : 0;
+  return {.http = std::min(kMaxHttpConnections, all - grpc), .grpc = grpc};
 }
 
 /// Whether each path that the options name leads to something.
@@ -57,7 +64,7 @@ class Server {
  public:
   /// It listens before any model loads, so that probes are answered meanwhile.
   explicit Server(const ServerOptions& options) : options_(options) {
-    if (options.grpcPort) rpcs_ = listenForRpcs(service_, listener_.host(), tls_.get());
+    if (options.grpcPort) rpcs_ = listenForRpcs(service_, maxConnections_.grpc, tls_.get());
     const std::string grpc = rpcs_ ? rpcs_->address() : "";
     log(LogLevel::Info, "listening",
         {{"url", listener_.url()}, {"grpc", grpc}, {"version", version()}});
@@ -199,7 +206,8 @@ class Server {
   Api api_{service_};
   const std::unique_ptr<TlsCredentials> tls_ =
       options_.tls.certificate.empty() ? nullptr : std::make_unique<TlsCredentials>(options_.tls);
-  Listener listener_{{options_.host, options_.port, options_.networkThreads, connectionLimit(),
+  const ConnectionLimits maxConnections_ = connectionLimits(options_);
+  Listener listener_{{options_.host, options_.port, options_.networkThreads, maxConnections_.http,
                       options_.maxBodyBytes, bodies_, fromSeconds(options_.idleTimeout), responses_,
                       options_.minRate, drainLag(options_), tls_.get()},
                      api_};

@@ -5,8 +5,7 @@
 
 namespace pyplex::server {
 
-std::unique_ptr<RpcListener> listenForRpcs(const Service&, const std::string&,
-                                           const TlsCredentials*) {
+std::unique_ptr<RpcListener> listenForRpcs(const Service&, std::size_t, const TlsCredentials*) {
   throw Error("--grpc-port needs a build with gRPC, and this one has PYPLEX_BUILD_GRPC off");
 }
 

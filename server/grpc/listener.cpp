@@ -19,8 +19,8 @@
 #include <list>
 #include <thread>
 
+#include "server/grpc/acceptor.h"
 #include "server/grpc/api.h"
-#include "server/http/forked_children.h"
 #include "server/http/tls.h"
 #include "server/seconds.h"
 #include "server/telemetry/log.h"
@@ -198,14 +198,17 @@ class GrpcCall final : public Rpc, public std::enable_shared_from_this<GrpcCall>
     // Declared first, so that what they own is destroyed after the lock is released.
     std::list<Response> unsent;
     std::shared_ptr<std::function<void(bool)>> tick;
+    RpcCode code = RpcCode::Cancelled;
     {
       const std::lock_guard lock(mutex_);
       isOver_ = true;
+      if (status_ && !call_.IsCancelled()) code = static_cast<RpcCode>(status_->error_code());
       unsent.swap(outgoing_);
       tick.swap(tick_);
     }
     if (call_.IsCancelled()) cancellation_.cancel();
     --context_.open;
+    context_.service.metrics.countRpc(nameOf(code));
   }
 
   CallContext& context_;
@@ -340,14 +343,9 @@ void setLimits(grpc::ServerBuilder& builder, const ServerOptions& options) {
   builder.SetMaxReceiveMessageSize(capped(options.maxBodyBytes));
   builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
-  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS,
-                             capped(options.idleTimeout * 1000 + 1));
-#ifdef GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS
-  constexpr int kMaxConnections = 4096;
-  builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, kMaxConnections);
-#endif
-  // Otherwise a second server on the port would silently get some of the calls.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  const int idleMilliseconds = capped(options.idleTimeout * 1000 + 1);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, idleMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, idleMilliseconds);
   // grpc++ checks a message's size only once it has all of it. This bounds what it holds meanwhile.
   constexpr std::size_t kBytesForConnections = std::size_t{256} << 20;
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(
@@ -365,29 +363,33 @@ void forwardLibraryLog() {
 
 class GrpcListener final : public RpcListener {
  public:
-  GrpcListener(const Service& service, const std::string& host, const TlsCredentials* tls)
+  GrpcListener(const Service& service, std::size_t maxConnections, const TlsCredentials* tls)
       : context_{service} {
     forwardLibraryLog();
     // Debian builds grpc++'s locks with this debugging aid on, which records every lock's order.
     absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
     const ServerOptions& options = service.options;
-    const std::string wanted = std::to_string(*options.grpcPort);
-    int port = 0;
+    ListeningSocket socket("gRPC", options.host, options.grpcPort.value_or(0));
+    address_ = socket.address;
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(host + ":" + wanted, credentialsOf(tls), &port);
+    entrance_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+        credentialsOf(tls));
     builder.RegisterAsyncGenericService(&context_.generic);
     setLimits(builder, options);
     for (std::size_t i = 0; i < options.networkThreads; ++i) {
       threads_.emplace_back(context_, builder.AddCompletionQueue());
     }
     server_ = builder.BuildAndStart();
-    if (!server_) {
-      throw Error("cannot listen for gRPC on " + options.host + ", port " + wanted +
-                  ". Another program may have it");
-    }
-    address_ = host + ":" + std::to_string(port);
-    closePortInForkedChildren(static_cast<std::uint16_t>(port));
+    if (!server_) throw Error("grpc++ could not start its server");
     for (RpcThread& thread : threads_) thread.start();
+    const auto adopt = [this, listening = socket.descriptor.get()](base::FileDescriptor accepted) {
+      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+      connection.listener_fd = listening;
+      connection.fd = accepted.release();
+      entrance_->HandleNewConnection(&connection);
+    };
+    acceptor_.emplace(std::move(socket), maxConnections, adopt);
   }
 
   ~GrpcListener() override { GrpcListener::stop(Clock::time_point::max()); }
@@ -396,6 +398,7 @@ class GrpcListener final : public RpcListener {
 
   void drain() override {
     if (context_.isDraining.exchange(true)) return;
+    acceptor_.reset();
     // It returns once every call is destroyed and every connection is closed.
     shutdown_ = std::async(std::launch::async, [this] { server_->Shutdown(); });
     lastBusy_ = Clock::now();
@@ -424,6 +427,8 @@ class GrpcListener final : public RpcListener {
   /// The queues must outlive the server.
   std::list<RpcThread> threads_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> entrance_;
+  std::optional<Acceptor> acceptor_;
   std::string address_;
   std::future<void> shutdown_;
   Clock::time_point lastBusy_;
@@ -431,9 +436,9 @@ class GrpcListener final : public RpcListener {
 
 }  // namespace
 
-std::unique_ptr<RpcListener> listenForRpcs(const Service& service, const std::string& host,
+std::unique_ptr<RpcListener> listenForRpcs(const Service& service, std::size_t maxConnections,
                                            const TlsCredentials* tls) {
-  return std::make_unique<GrpcListener>(service, host, tls);
+  return std::make_unique<GrpcListener>(service, maxConnections, tls);
 }
 
 }  // namespace pyplex::server

@@ -3,6 +3,7 @@
 
 #include <pyplex/options.h>
 
+#include <cstddef>
 #include <memory>
 #include <string>
 
@@ -28,9 +29,9 @@ class RpcListener {
   virtual bool stop(Clock::time_point deadline) = 0;
 };
 
-/// Starts to serve on the options' grpcPort. `host` is a numeric address, with brackets for IPv6,
-/// and `tls` may be null. Throws Error if it cannot listen, or if the build has no gRPC.
-std::unique_ptr<RpcListener> listenForRpcs(const Service& service, const std::string& host,
+/// Starts to serve on the options' host and grpcPort. `tls` may be null. Throws Error if it cannot
+/// listen, or if the build has no gRPC.
+std::unique_ptr<RpcListener> listenForRpcs(const Service& service, std::size_t maxConnections,
                                            const TlsCredentials* tls);
 
 }  // namespace pyplex::server

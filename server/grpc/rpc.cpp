@@ -27,6 +27,25 @@ RpcCode codeOf(ErrorKind kind) {
 
 }  // namespace
 
+std::string_view nameOf(RpcCode code) {
+  // clang-format off
+  switch (code) {
+    case RpcCode::Ok: return "OK";
+    case RpcCode::Cancelled: return "CANCELLED";
+    case RpcCode::InvalidArgument: return "INVALID_ARGUMENT";
+    case RpcCode::DeadlineExceeded: return "DEADLINE_EXCEEDED";
+    case RpcCode::NotFound: return "NOT_FOUND";
+    case RpcCode::PermissionDenied: return "PERMISSION_DENIED";
+    case RpcCode::ResourceExhausted: return "RESOURCE_EXHAUSTED";
+    case RpcCode::Unimplemented: return "UNIMPLEMENTED";
+    case RpcCode::Internal: return "INTERNAL";
+    case RpcCode::Unavailable: return "UNAVAILABLE";
+    case RpcCode::Unauthenticated: return "UNAUTHENTICATED";
+  }
+  // clang-format on
+  return "UNKNOWN";
+}
+
 RpcStatus rpcStatusOf(const Failure& failure) {
   RpcStatus status{codeOf(failure.kind), base::asUtf8(failure.message)};
   if (status.message.size() > kMaxMessageBytes) {

@@ -30,6 +30,9 @@ enum class RpcCode : std::uint8_t {
   Unauthenticated = 16,
 };
 
+/// As gRPC's specification writes it, such as "NOT_FOUND".
+std::string_view nameOf(RpcCode code);
+
 struct RpcStatus {
   RpcCode code = RpcCode::Ok;
   std::string message{};

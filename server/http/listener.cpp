@@ -1,8 +1,6 @@
 #include "server/http/listener.h"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <pyplex/errors.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -11,7 +9,7 @@
 #include <thread>
 
 #include "server/http/connection.h"
-#include "server/http/forked_children.h"
+#include "server/http/listening_socket.h"
 #include "server/telemetry/log.h"
 
 namespace pyplex::server {
@@ -99,18 +97,14 @@ class NetworkThread {
 
 class Listener::State {
  public:
-  State(ListenerOptions options, Handler& handler)
+  State(ListenerOptions options, Handler& handler, ListeningSocket socket)
       : context{std::move(options), handler},
+        address(socket.address),
+        protocol_(socket.isIpv6 ? Tcp::v6() : Tcp::v4()),
         threads_(startThreads(context)),
-        acceptor_(threads_[0]->executor()),
+        acceptor_(threads_[0]->executor(), protocol_, socket.descriptor.release()),
         pause_(threads_[0]->executor()) {
-    try {
-      listen();
-    } catch (const boost::system::system_error& error) {
-      stop();
-      throw Error("cannot listen on " + context.options.host + ", port " +
-                  std::to_string(context.options.port) + ": " + error.code().message());
-    }
+    acceptor_.non_blocking(true);
     asio::post(acceptor_.get_executor(), [this] { awaitClients(); });
   }
   ~State() { stop(); }
@@ -132,7 +126,7 @@ class Listener::State {
   }
 
   ConnectionContext context;
-  Tcp::endpoint endpoint;
+  const std::string address;
   std::atomic<bool> accepting{true};
 
  private:
@@ -142,26 +136,6 @@ class Listener::State {
     Threads threads(context.options.threads);
     for (auto& thread : threads) thread = std::make_unique<NetworkThread>(context);
     return threads;
-  }
-
-  void listen() {
-    asio::ip::basic_resolver<Tcp, Executor> resolver(acceptor_.get_executor());
-    const auto found = resolver.resolve(context.options.host, std::to_string(context.options.port));
-    endpoint = found.begin()->endpoint();
-    // Of the addresses of a name such as localhost, more clients try the IPv4 one.
-    for (const auto& entry : found) {
-      if (!endpoint.address().is_v4() && entry.endpoint().address().is_v4()) endpoint = entry;
-    }
-    acceptor_.open(endpoint.protocol());
-    fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
-    acceptor_.set_option(Tcp::acceptor::reuse_address(true));
-    // Accepted sockets inherit this.
-    acceptor_.set_option(Tcp::no_delay(true));
-    acceptor_.bind(endpoint);
-    acceptor_.listen();
-    acceptor_.non_blocking(true);
-    endpoint = acceptor_.local_endpoint();
-    closePortInForkedChildren(endpoint.port());
   }
 
   void awaitClients() {
@@ -198,7 +172,7 @@ class Listener::State {
       Socket socket(thread.executor());
       ++context.open;
       try {
-        socket.assign(endpoint.protocol(), fd);
+        socket.assign(protocol_, fd);
         thread.adopt(std::move(socket));
       } catch (const boost::system::system_error&) {
         ::close(fd);
@@ -212,25 +186,23 @@ class Listener::State {
     return false;
   }
 
+  const Tcp protocol_;
   Threads threads_;
   asio::basic_socket_acceptor<Tcp, Executor> acceptor_;
   Timer pause_;
   std::size_t accepted_ = 0;
 };
 
-Listener::Listener(ListenerOptions options, Handler& handler)
-    : state_(std::make_unique<State>(std::move(options), handler)) {}
+Listener::Listener(ListenerOptions options, Handler& handler) {
+  ListeningSocket socket("HTTP", options.host, options.port);
+  state_ = std::make_unique<State>(std::move(options), handler, std::move(socket));
+}
 
 Listener::~Listener() = default;
 
-std::string Listener::host() const {
-  const asio::ip::address address = state_->endpoint.address();
-  return address.is_v6() ? "[" + address.to_string() + "]" : address.to_string();
-}
-
 std::string Listener::url() const {
   const char* scheme = state_->context.options.tls != nullptr ? "https://" : "http://";
-  return scheme + host() + ":" + std::to_string(state_->endpoint.port());
+  return scheme + state_->address;
 }
 
 std::size_t Listener::connections() const noexcept { return state_->context.open; }

@@ -39,8 +39,6 @@ class Listener {
   Listener(ListenerOptions options, Handler& handler);
   ~Listener();
 
-  /// The address that it listens on, with brackets for IPv6.
-  std::string host() const;
   std::string url() const;
   std::size_t connections() const noexcept;
 

@@ -54,6 +54,8 @@ struct Families {
   Family<Counter>& responses =
       declare(registry, prometheus::BuildCounter(), "pyplex_http_responses_total",
               "Responses to all requests, by status.");
+  Family<Counter>& rpcs = declare(registry, prometheus::BuildCounter(), "pyplex_grpc_calls_total",
+                                  "gRPC calls that have ended, by status.");
   Family<Counter>& requests =
       declare(registry, prometheus::BuildCounter(), "pyplex_inference_requests_total",
               "Inference requests for a loaded model, by status.");
@@ -251,6 +253,7 @@ std::vector<prometheus::MetricFamily> collect(const Snapshot& now) {
 struct Metrics::State {
   Families families;
   Counter& successes = families.responses.Add({{"code", std::to_string(kSuccess)}});
+  Counter& successfulRpcs = families.rpcs.Add({{"status", "OK"}});
   /// Guards models.
   std::mutex mutex;
   std::map<std::string, std::shared_ptr<ModelSeries>> models;
@@ -291,6 +294,11 @@ void Metrics::dropUnused() {
 void Metrics::countResponse(int code) {
   if (code == kSuccess) return state_->successes.Increment();
   state_->families.responses.Add({{"code", std::to_string(code)}}).Increment();
+}
+
+void Metrics::countRpc(std::string_view status) {
+  if (status == "OK") return state_->successfulRpcs.Increment();
+  state_->families.rpcs.Add({{"status", std::string(status)}}).Increment();
 }
 
 std::string Metrics::render(const Snapshot& now) const {

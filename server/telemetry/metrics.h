@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace pyplex::server {
@@ -78,6 +79,8 @@ class Metrics {
   /// Removes the series of the models whose ModelMetrics nobody holds.
   void dropUnused();
   void countResponse(int code);
+  /// Counts a gRPC call that has ended, by the name of its status.
+  void countRpc(std::string_view status);
 
   /// In Prometheus's text format.
   std::string render(const Snapshot& now) const;

@@ -82,3 +82,7 @@ def test_flags(shell):
     page = shell("pyplex serve --help")
     for flag in ("--grpc-port", "--tls-cert", "--tls-key", "--tls-client-ca"):
         assert f" {flag} " in page
+
+
+def test_grpcs_metric(server):
+    assert b'\npyplex_grpc_calls_total{status="OK"} ' in server.get("/metrics").body

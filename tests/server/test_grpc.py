@@ -1,12 +1,17 @@
 """gRPC, through Triton's client and through messages that are put together field by field."""
 
+import gzip
 import os
 import queue
 import random
+import resource
+import select
 import signal
+import socket
 import subprocess
 import threading
-from contextlib import contextmanager
+import zlib
+from contextlib import ExitStack, contextmanager
 
 import grpc
 import ml_dtypes
@@ -86,7 +91,7 @@ def test_a_port_that_is_taken(server, tmp_path):
     options = ["--port", "0", "--grpc-port", server.grpc.rpartition(":")[2]]
     command = [PYPLEX, "serve", "--model-repository", tmp_path, *options]
     ended = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-    assert ended.returncode == 1 and "cannot listen for gRPC" in ended.stderr
+    assert ended.returncode == 1 and "for gRPC: Address already in use" in ended.stderr
 
 
 def test_health_and_metadata(client, triton, served):
@@ -309,11 +314,15 @@ def test_a_slow_reader_rests_the_generator_and_leaving_closes_it(server, stub, s
     wait_until(lambda: server.metric(("pyplex_open_streams", "pyplex_requests_in_flight")) == 0)
 
 
-def test_seeded_messages(server, channel):
-    """Damaged requests get an answer or a client's error, and leave nothing behind."""
+@pytest.fixture
+def choose():
     seed = int(os.environ.get("PYPLEX_TEST_SEED", "1"))
     print("seed", seed)
-    choose = random.Random(seed)
+    return random.Random(seed)
+
+
+def damaged_requests(choose, count):
+    """Requests for the model "echo", with up to two faults each. Some are compressed."""
     inputs = [
         typed("a", "INT16", [1, 2], int_contents=[-1, 2]),
         typed("b", "BYTES", [1], bytes_contents=[b"text"]),
@@ -324,21 +333,29 @@ def test_seeded_messages(server, channel):
     good = Request(
         id="i", inputs=inputs, outputs=outputs, parameters=parameters, raw_input_contents=[bytes(8)]
     ).SerializeToString(deterministic=True)
-    methods = ["ModelInfer"] * 6 + [
-        "ModelMetadata",
-        "ModelConfig",
-        "ModelStatistics",
-        "RepositoryIndex",
-    ]
-    codes = set()
-    for _ in range(500):
-        message = bytearray(good)
-        for _ in range(choose.randrange(3)):
+
+    def damaged(message, faults):
+        message = bytearray(message)
+        for _ in range(choose.randrange(faults + 1)):
             at = choose.randrange(len(message))
             message[at : at + choose.randrange(3)] = choose.randbytes(choose.randrange(3))
-        method = choose.choice(methods)
+        return bytes(message)
+
+    for _ in range(count):
+        message = b"\x0a\x04echo" + damaged(good, 2)
+        # The server knows a compressed message by its first byte, so these need no flag.
+        compress = choose.choice([None, None, gzip.compress, zlib.compress])
+        yield damaged(compress(message), 1) if compress else message
+
+
+def test_seeded_messages(server, channel, choose):
+    """Damaged requests get an answer or a client's error, and leave nothing behind."""
+    others = ["ModelMetadata", "ModelConfig", "ModelStatistics", "RepositoryIndex"]
+    codes = set()
+    for message in damaged_requests(choose, 500):
+        method = choose.choice(["ModelInfer"] * 6 + others)
         try:
-            answer = channel.unary_unary(f"{SERVICE}/{method}")(b"\x0a\x04echo" + bytes(message))
+            answer = channel.unary_unary(f"{SERVICE}/{method}")(message)
             getattr(service_pb2, f"{method}Response").FromString(answer)
             codes.add(Code.OK)
         except grpc.RpcError as error:
@@ -349,6 +366,28 @@ def test_seeded_messages(server, channel):
         <= {Code.OK, Code.INVALID_ARGUMENT, Code.NOT_FOUND}
     )
     assert server.metric(("pyplex_requests_in_flight", "pyplex_request_body_bytes")) == 0
+    assert not server.events("internal_error")
+
+
+def test_seeded_streams(server, channel, choose):
+    """Each damaged request in a stream gets one answer, and a client may leave at any point."""
+    stream = channel.stream_stream(
+        f"{SERVICE}/ModelStreamInfer",
+        response_deserializer=service_pb2.ModelStreamInferResponse.FromString,
+    )
+    failed = set()
+    for _ in range(20):
+        messages = list(damaged_requests(choose, choose.randrange(1, 200)))
+        answers = list(stream(iter(messages)))
+        assert len(answers) == len(messages)
+        failed |= {bool(answer.error_message) for answer in answers}
+        left = stream(iter(messages))
+        for _ in range(choose.randrange(len(messages))):
+            next(left)
+        left.cancel()
+    assert failed == {False, True}
+    held = ("pyplex_requests_in_flight", "pyplex_request_body_bytes")
+    wait_until(lambda: server.metric(held) == 0)
     assert not server.events("internal_error")
 
 
@@ -375,6 +414,12 @@ def test_the_token_the_limits_and_a_drain(files, tmp_path, background):
             assert result.as_numpy("x").size == 9999
             with fails(Code.RESOURCE_EXHAUSTED, "--max-body-mib" if coding else "larger than max"):
                 client.infer("echo", large, headers=token, compression_algorithm=coding)
+
+        counts = {"OK": 5, "UNAUTHENTICATED": 2, "PERMISSION_DENIED": 1, "RESOURCE_EXHAUSTED": 2}
+        lines = {f'pyplex_grpc_calls_total{{status="{key}"}} {n}' for key, n in counts.items()}
+        wait_until(
+            lambda: lines <= set(server.get("/metrics", headers=token).body.decode().splitlines())
+        )
 
         health = health_pb2_grpc.HealthStub(channel)
         answer = health_pb2.HealthCheckResponse
@@ -417,3 +462,57 @@ def test_a_call_that_sends_nothing_is_cancelled(tmp_path):
         with fails(Code.CANCELLED):
             call(silence, wait_for_ready=True)
         over.set()
+        cancelled = 'pyplex_grpc_calls_total{status="CANCELLED"}'
+        wait_until(lambda: server.metric("pyplex_grpc_calls_total") == 1)
+        assert server.metric(cancelled) == 1
+
+
+def is_live(server):
+    """Asks on a new connection."""
+    options = [*DIRECT, ("grpc.use_local_subchannel_pool", 1)]
+    with grpc.insecure_channel(server.grpc, options) as channel:
+        stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
+        try:
+            return stub.ServerLive(service_pb2.ServerLiveRequest(), timeout=PATIENCE).live
+        except grpc.RpcError as error:
+            assert error.code() == Code.UNAVAILABLE
+            return False
+
+
+def open_socket(server):
+    return socket.create_connection(("127.0.0.1", int(server.grpc.rpartition(":")[2])), PATIENCE)
+
+
+def test_connections_beyond_the_limit_are_refused_and_leave_http_alone(tmp_path):
+    command = ["sh", "-c", 'ulimit -n 100 && exec "$@"', "sh", PYPLEX]
+    options = ["--model-repository", tmp_path, "--grpc-port", 0, "--idle-timeout", PATIENCE]
+    with Server(*options, command=command) as server:
+        with ExitStack() as stack:
+            crowd = [stack.enter_context(open_socket(server)) for _ in range(200)]
+            # The server greets those that it keeps.
+            assert [bool(each.recv(1)) for each in crowd] == [True] * 15 + [False] * 185
+            assert not is_live(server) and server.get("/v2/health/live").status == 200
+            assert server.wait_for("grpc_connections_refused")["limit"] == 15
+        wait_until(lambda: is_live(server))
+        assert all(is_live(server) for _ in range(5))
+
+
+def test_the_port_outlives_a_lack_of_descriptors(tmp_path):
+    with Server("--model-repository", tmp_path, "--grpc-port", 0) as server:
+        limits = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+        # A thread that waits to accept has already set one descriptor aside.
+        with open_socket(server), open_socket(server) as waiting:
+            assert not select.select([waiting], [], [], 0.2)[0]
+            resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, limits)
+            assert waiting.recv(1)
+        assert is_live(server)
+
+
+def test_a_connection_that_says_nothing_is_closed(tmp_path):
+    with (
+        Server("--model-repository", tmp_path, "--grpc-port", 0, "--idle-timeout", 1) as server,
+        open_socket(server) as silent,
+    ):
+        assert silent.recv(4096)
+        wait_until(lambda: not silent.recv(4096))
