@@ -54,7 +54,10 @@ Model::Model(std::string name, VersionFiles files, ModelConfig config, const Ser
   try {
     // One interpreter goes first, so that a load that hangs takes no other with it.
     pool_ = loadInSuitablePool(pools, name_, config_, [&](const InterpreterManager& manager) {
-      const Package package = config_.placement.apply(manager.loadPackage(path), options.placement);
+      Package package = manager.loadPackage(path);
+      if (const auto placement = config_.placement.resolve(options.placement)) {
+        package = package.withPlacement(*placement);
+      }
       requireUnchanged(files_);
       // The deadline is set once there is a session, so that waiting for one does not count.
       return [this, package, loadTimeout](auto onSideEffect) {

@@ -17,12 +17,12 @@ void PlacementConfig::readType(Json value) {
   if (!dtype) value.refuse("dtype", "float16, bfloat16, float32, float64 or auto");
 }
 
-Package PlacementConfig::apply(const Package& package, const Placement& defaults) const {
+std::optional<Placement> PlacementConfig::resolve(const Placement& defaults) const {
   const std::string name = device.value_or(defaults.device);
   const std::optional<DType> type = dtype.value_or(defaults.dtype);
-  if (name.empty() && !type) return package;
-  return package.withPlacement(
-      {.device = name.empty() ? "cpu" : name, .dtype = type, .moveInputsAndOutputs = true});
+  if (name.empty() && !type) return std::nullopt;
+  return Placement{
+      .device = name.empty() ? "cpu" : name, .dtype = type, .moveInputsAndOutputs = true};
 }
 
 }  // namespace pyplex::server

@@ -17,8 +17,8 @@ struct PlacementConfig {
   void readDevice(Json value);
   void readType(Json value);
 
-  /// The package as it is to be served. `defaults` are --device and --dtype.
-  Package apply(const Package& package, const Placement& defaults) const;
+  /// Empty if the model is to stay as it was saved. `defaults` are --device and --dtype.
+  std::optional<Placement> resolve(const Placement& defaults) const;
 
   std::optional<std::string> device;
   std::optional<std::optional<DType>> dtype;

@@ -26,7 +26,7 @@ endfunction()
 
 parts(fuzzed_values runtime/values/dtype.cpp runtime/values/errors.cpp runtime/values/tensor.cpp
       runtime/values/tensor_layout.cpp runtime/values/value.cpp)
-target_link_libraries(fuzzed_values PRIVATE pyplex_deps::dlpack)
+target_link_libraries(fuzzed_values PRIVATE pyplex_base pyplex_deps::dlpack)
 
 parts(fuzzed_npy tools/support/files.cpp tools/support/npy_header.cpp tools/support/npy_reader.cpp
       tools/support/npy_writer.cpp)
