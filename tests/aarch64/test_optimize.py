@@ -4,13 +4,26 @@ import numpy as np
 import torch
 from machines import BUILD, CACHE, DEFAULT_CPU, PYTHONS, Command, Cpu
 
+# With QEMU_EXECVE, qemu emulates every program that its guest starts. The cross compiler is for
+# x86-64, so this starts itself again without that variable, and only then starts the compiler.
+COMPILER = f"""#!{PYTHONS["debian"]} -IS
+import os, sys
+if os.environ.pop("QEMU_EXECVE", None):
+    os.execv({str(PYTHONS["debian"])!r}, sys.orig_argv)
+compiler = {str(CACHE / "bin/aarch64-linux-gnu-g++")!r}
+os.execv(compiler, [compiler, *sys.argv[1:]])
+"""
+
 
 def test_an_optimised_model_gives_x86_64s_results(served_model, tmp_path):
+    compiler = tmp_path / "g++"
+    compiler.write_text(COMPILER)
+    compiler.chmod(0o755)
+
     def pyplex(cpu, *arguments):
         command = [BUILD / "bin/pyplex", *arguments, "--input", "image.npy"]
         command += ["--python", PYTHONS["pypi"], "--compute-threads=2"]
-        compiler = {"CXX": str(CACHE / "bin/aarch64-linux-gnu-g++")}
-        return cpu.run(Command(command, compiler, tmp_path)).check()
+        return cpu.run(Command(command, {"CXX": str(compiler)}, tmp_path)).check()
 
     np.save(tmp_path / "image.npy", served_model.image.numpy())
     report = pyplex(DEFAULT_CPU, "optimize", served_model.package, "--output", "fast.pt")

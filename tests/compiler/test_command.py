@@ -207,6 +207,8 @@ def test_mistakes_are_named(pyplex):
     assert "calling model.pt failed" in pyplex("optimize model.pt -o none.pt", 1)[1]
     err = pyplex("optimize model.pt -i texts.npy -o none.pt", 1, CXX="no-such-compiler")[1]
     assert "there is no no-such-compiler" in err
+    err = pyplex("optimize model.pt -i texts.npy -o none.pt", 1, CXX="g++ -lno-such-library")[1]
+    assert "cannot find -lno-such-library" in err
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -46,13 +46,12 @@ def build(exported: Exported, kernels: Kernels, toolchain: Toolchain) -> Built:
         "aot_inductor.embed_kernel_binary": not on_cpu,
         "compile_threads": 1,
         "emulate_precision_casts": True,  # round each 16-bit result, as eager does
+        "cpp.march": "",  # what Inductor compiles itself is for any CPU, and not just for this one
         "cpp.threads": _MAX_THREADS,
         "cpp.min_chunk_size": 2048,
         "force_layout_optimization": on_cpu,
         "size_asserts": False,
     }
-    if not on_cpu:
-        options["cpp.march"] = ""  # the compiler's baseline
     replaced = lowerings.LOWERINGS if kernels is Kernels.PYPLEX else {}
     try:
         with internals.replacing_lowerings(replaced):

@@ -79,7 +79,8 @@ class Toolchain:
         default_dtype = f"-DPYPLEX_DEFAULT_DTYPE={dtype.get(torch.get_default_dtype(), 'Float')}"
         try:
             self._run_all(
-                [*self._graph_flags, "-O2", "-xc++-header", "graph.h", "-o", "graph.h.gch"],
+                # Without -c, a linker option in CXX would make this link too.
+                [*self._graph_flags, "-O2", "-xc++-header", "-c", "graph.h", "-o", "graph.h.gch"],
                 ["-O2", default_dtype, "-c", "support.cpp"],
                 ["-O2", "-ffp-contract=fast", "-c", "all_kernels.cpp"],
             )
@@ -126,4 +127,6 @@ class Toolchain:
         )
         if result.returncode != 0:
             lines = result.stderr.splitlines()
-            raise CompileError("\n".join([line for line in lines if "error" in line][:5] or lines))
+            # The linker's own lines name the cause. GCC then only adds that the linker failed.
+            errors = [line for line in lines if "error" in line and not line.startswith("collect2")]
+            raise CompileError("\n".join(errors[:5] or lines[-5:]))
