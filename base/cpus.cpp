@@ -26,4 +26,10 @@ bool pinThisThread(const std::vector<int>& cpus) noexcept {
   return sched_setaffinity(0, sizeof mask, mask.data()) == 0;
 }
 
+void turnOffWakeUpPreemption() noexcept {
+  const sched_param noPriority{};
+  // It only affects speed, so a sandbox may refuse it.
+  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &noPriority);
+}
+
 }  // namespace pyplex::base

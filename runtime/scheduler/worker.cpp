@@ -61,6 +61,7 @@ void Worker::runMainThread(std::vector<std::string> environment) noexcept {
   try {
     pthread_setname_np(pthread_self(), ("pyplex-" + std::to_string(index())).c_str());
     pinThisThread();
+    if (!options().wakeUpPreemption) base::turnOffWakeUpPreemption();
     {
       const CallbackScope scope(*this);
       start(std::move(environment));

@@ -25,6 +25,8 @@ InterpreterOptions InterpreterPool::managerOptions(const std::string& python, Po
   pool.imports.emplace_back("torch");
   // admit() is the bound, since it also counts the requests that wait to be parsed.
   pool.maxQueuedCalls = SIZE_MAX;
+  // Otherwise the network thread would lose its core for each short call.
+  pool.wakeUpPreemption = false;
   pool.logLevel = options_.logLevel;
   pool.logger = [](const LogRecord& record) {
     log(record.level, "python_log",

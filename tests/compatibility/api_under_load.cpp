@@ -45,6 +45,7 @@ int main() {
   InterpreterOptions options;
   CHECK(!options.crashes.contain && options.crashes.maxReplacements == 0);
   CHECK(options.maxOpenStreams == 1024 && !LoadOptions().onSideEffect);
+  CHECK(options.wakeUpPreemption);
   std::promise<bool> isReplaced;
   options.crashes = {true, 1, [&](std::size_t, const std::string&, bool willBeReplaced) {
                        isReplaced.set_value(willBeReplaced);

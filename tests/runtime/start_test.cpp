@@ -96,6 +96,18 @@ TEST_F(Start, RefusesOptionsThatCannotWork) {
                startWith([](auto& o) { o.imports = {"absent"}; }));
 }
 
+TEST_F(Start, WakeUpPreemptionIsOffOnlyOnRequestAndOnlyForTheInterpreter) {
+  const int own = sched_getscheduler(0);
+  for (const bool isOn : {true, false}) {
+    InterpreterOptions options = optionsFor(1);
+    options.wakeUpPreemption = isOn;
+    const InterpreterManager manager(options);
+    const ReplicatedObj f = define(manager, "import os\ndef f(): return os.sched_getscheduler(0)");
+    EXPECT_EQ(f.callAsync({}).get(), Value(isOn || own != SCHED_OTHER ? own : SCHED_BATCH));
+    EXPECT_EQ(sched_getscheduler(0), own);
+  }
+}
+
 TEST_F(Start, EachInterpreterHasItsOwnVariablesAndTheGivenPath) {
   std::ofstream(folder_ / "local_module.py")
       << "import os\nseen = os.environ['ALL'] + os.environ['ONE']";

@@ -125,6 +125,9 @@ struct InterpreterOptions {
   CrashPolicy crashes{};
   /// How many streams may be open before another throws QueueFull. Each has a thread.
   std::size_t maxOpenStreams = 1024;
+  /// Lets an interpreter's thread take the core from the thread that gives it a call. Turn it off
+  /// if an event loop makes many short asynchronous calls: it then submits several before any runs.
+  bool wakeUpPreemption = true;
 };
 
 /// Where a call's time went.
