@@ -169,10 +169,39 @@ void linearPart(const Matrix& input, const Matrix& weight, const float* bias, fl
   }
 }
 
+/// The same for a large weight, which is read in its order in memory.
+[[gnu::flatten]] void linearRowInOrder(const float* input, const Matrix& weight, const float* bias,
+                                       float* out, Range rows) {
+  constexpr Index kSums = 4;
+  const Index depth = weight.columns;
+  for (Index n = rows.begin; n < rows.end; ++n) {
+    const float* row = weight.data + n * weight.stride;
+    Vec sums[kSums] = {};
+    Index k = 0;
+    for (; k + kSums * kLanes <= depth; k += kSums * kLanes) {
+      prefetchAhead<kSums * kLanes>(row + k);
+      unrolled<kSums>(
+          [&](Index i) { sums[i] += load(input + k + i * kLanes) * load(row + k + i * kLanes); });
+    }
+    for (; k < depth; k += kLanes) {
+      sums[0] += loadUpTo(input + k, depth - k) * loadUpTo(row + k, depth - k);
+    }
+    const Vec totals = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    Quad total{};
+    unrolled<kQuads>([&](Index q) { total += quadOf(totals, q); });
+    out[n] = (total[0] + total[1]) + (total[2] + total[3]) + (bias != nullptr ? bias[n] : 0);
+  }
+}
+
 }  // namespace
 
 void linear(const Matrix& input, const Matrix& weight, const float* bias, float* out) {
   if (input.rows == 0) return;
+  if (input.rows == 1 && isBestReadInOrder(weight)) {
+    return inParallel(
+        threadsFor(4 * weight.rows * weight.columns, weight.rows), weight.rows,
+        [&](Index, Range mine) { linearRowInOrder(input.data, weight, bias, out, mine); });
+  }
   if (input.rows == 1) {
     const Index blocks = divideUp(weight.rows, kOutputs);
     return inParallel(threadsFor(4 * weight.rows * weight.columns, blocks), blocks,

@@ -2,16 +2,42 @@
 #include "tile.h"
 
 namespace pyplex::kernels {
+namespace {
+
+/// One row of input: adds each of the weight's rows in turn to the result, which stays in cache.
+[[gnu::flatten]] void matmulRowInOrder(const float* input, const Matrix& weight, const float* bias,
+                                       float* out) {
+  constexpr Index kStep = 4 * kLanes;
+  for (Index n = 0; n < weight.columns; ++n) out[n] = bias != nullptr ? bias[n] : 0;
+  for (Index k = 0; k < weight.rows; ++k) {
+    const float* row = weight.data + k * weight.stride;
+    const Vec factor = broadcast(input[k]);
+    const auto add = [&](Index n, Index left) {
+      storeUpTo(out + n, loadUpTo(out + n, left) + factor * loadUpTo(row + n, left), left);
+    };
+    Index n = 0;
+    for (; n + kStep <= weight.columns; n += kStep) {
+      prefetchAhead<kStep>(row + n);
+      unrolled<kStep / kLanes>([&](Index v) { add(n + v * kLanes, kLanes); });
+    }
+    for (; n < weight.columns; n += kLanes) add(n, weight.columns - n);
+  }
+}
+
+}  // namespace
 
 void matmul(const Matrix& input, const Matrix& weight, const float* bias, float* out) {
+  const Index panels = divideUp(weight.columns, kPanelWidth);
+  const Index threads = threadsFor(roundUp(input.rows, 4) * weight.rows * weight.columns, panels);
+  if (input.rows == 1 && threads == 1 && isBestReadInOrder(weight)) {
+    return matmulRowInOrder(input.data, weight, bias, out);
+  }
   // A pass reads a band of the weight's rows from end to end, which is near their order in memory.
   // A short input is limited by memory, and the processor follows only so many streams.
   constexpr Index kMaxBandRows = 96;
   constexpr Index kRowsAtOnce = 16 * kTileRows;
   const Index bandRows = input.rows <= kTileRows ? 8 : kMaxBandRows;
-  const Index panels = divideUp(weight.columns, kPanelWidth);
-  const Index work = roundUp(input.rows, 4) * weight.rows * weight.columns;
-  inParallel(threadsFor(work, panels), panels, [&](Index, Range mine) {
+  inParallel(threads, panels, [&](Index, Range mine) {
     alignas(64) float copy[kMaxBandRows * kPanelWidth];
     const Range columns{mine.begin * kPanelWidth, mine.end * kPanelWidth};
     Tile tile;

@@ -27,6 +27,23 @@ template <Index Count, typename Body>
   (std::make_integer_sequence<Index, Count>());
 }
 
+/// Whether to read a weight as one stream of addresses, in a product with one row. Memory limits
+/// that product, and processors deliver one stream faster than several that lie close together.
+constexpr bool isBestReadInOrder(const Matrix& weight) {
+  constexpr Index kMinRowLength = 256;
+  constexpr Index kCachedFloats = 128 * 1024;
+  return weight.columns >= kMinRowLength && weight.rows * weight.columns > kCachedFloats;
+}
+
+/// Fetches `Count` floats that such a stream will reach soon. The processor would not look beyond
+/// the end of a page by itself.
+template <Index Count>
+[[gnu::always_inline]] inline void prefetchAhead(const float* position) {
+  constexpr Index kDistance = 1024;
+  unrolled<divideUp(Count, kCacheLine)>(
+      [&](Index line) { __builtin_prefetch(position + kDistance + line * kCacheLine, 0, 2); });
+}
+
 struct Range {
   Index begin;
   Index end;
