@@ -8,6 +8,8 @@
 #include "interpreter/region.h"
 #include "interpreter/torch_interop.h"
 
+#include "base/huge_pages.h"
+
 namespace pyplex::bridge {
 namespace {
 
@@ -37,9 +39,8 @@ PyObject* mapPrivate(PyObject* /*module*/, PyObject* arguments) {
   int descriptor = -1;
   Py_ssize_t size = 0;
   if (PyArg_ParseTuple(arguments, "in", &descriptor, &size) == 0) return nullptr;
-  // Few of the pages are ever written, so no swap space is set aside for them.
-  void* address = mmap(nullptr, static_cast<std::size_t>(size), PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_NORESERVE, descriptor, 0);
+  void* address =
+      base::mapForHugePages(descriptor, 0, static_cast<std::size_t>(size), PROT_READ | PROT_WRITE);
   if (address == MAP_FAILED) return PyErr_SetFromErrno(PyExc_OSError);
   Mapping* mapping = PyObject_New(Mapping, mappingType);
   if (mapping == nullptr) {

@@ -5,6 +5,7 @@ add_library(
   files.cpp
   folder.cpp
   formats.cpp
+  huge_page_supply.cpp
   layout.cpp
   memory_budget.cpp
   model_folder.cpp

@@ -254,8 +254,7 @@ class Archive::Reader {
     std::ranges::sort(records, {}, &Record::name);
     budget.check(end);
 
-    MemoryFile file(labelOf(name_));
-    file.resize(end);
+    MemoryFile file = MemoryFile::forWeights(labelOf(name_), end);
     container.extract(destinations, file);
     for (const auto& [offset, bytes] : writes) file.write(offset, bytes);
     Archive archive(name_, layout.kind, std::move(records), shareFile(std::move(file)));

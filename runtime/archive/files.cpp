@@ -74,6 +74,13 @@ void checkUnchanged(const FileDescriptor& file, const struct stat& before) {
 
 MemoryFile::MemoryFile(std::string_view label) : descriptor_(createMemfd(label)) {}
 
+MemoryFile MemoryFile::forWeights(std::string_view label, std::uint64_t size) {
+  MemoryFile file(label);
+  file.resize(size);
+  file.hugePages_ = std::make_unique<HugePageSupply>(file.fd(), size);
+  return file;
+}
+
 void MemoryFile::resize(std::uint64_t size) {
   // The kernel would answer with SIGXFSZ, which ends the process.
   rlimit limit{};
@@ -86,6 +93,7 @@ void MemoryFile::resize(std::uint64_t size) {
 }
 
 void MemoryFile::write(std::uint64_t offset, std::string_view bytes) {
+  if (hugePages_) hugePages_->prepare(offset, bytes.size());
   while (!bytes.empty()) {
     const ssize_t count = ::pwrite(fd(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;

@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 
 #include "base/file_descriptor.h"
+#include "runtime/archive/huge_page_supply.h"
 
 namespace pyplex::archive {
 
@@ -42,6 +44,8 @@ class MemoryFile {
  public:
   /// `label` shows in /proc/PID/maps, after "memfd:pyplex:".
   explicit MemoryFile(std::string_view label);
+  /// A file for a model's weights, which keeps this size.
+  static MemoryFile forWeights(std::string_view label, std::uint64_t size);
 
   int fd() const noexcept { return descriptor_.get(); }
   std::uint64_t size() const noexcept { return size_; }
@@ -56,6 +60,7 @@ class MemoryFile {
  private:
   FileDescriptor descriptor_;
   std::uint64_t size_ = 0;
+  std::unique_ptr<HugePageSupply> hugePages_;
 };
 
 /// A view of bytes in memory or in a file, which several threads may read at once. Files are never

@@ -82,8 +82,7 @@ SharedFile shareBytes(std::string_view label, const std::vector<std::string_view
   };
   if (SharedFile found = findOrAdd(size, holdsParts, nullptr)) return found;
 
-  MemoryFile file(label);
-  file.resize(size);
+  MemoryFile file = MemoryFile::forWeights(label, size);
   for (std::size_t i = 0; i < parts.size(); ++i) file.write(offsets[i], parts[i]);
   return shareFile(std::move(file));
 }

@@ -35,6 +35,7 @@ LAYERS = {
 # What each component may include from the others. The rest of those is private.
 ALLOWED = {
     "loader": "base",
+    "interpreter": "base/huge_pages.h",
     "runtime": "base loader/include loader/thread_hook.h loader/crash_hook.h loader/wrap_hook.h "
     "interpreter/bridge_abi.h "
     "interpreter/dlpack_codes.h",

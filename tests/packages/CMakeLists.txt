@@ -12,7 +12,8 @@ add_test(NAME packages_make_all COMMAND "${PYPLEX_DEFAULT_PYTHON}" "${make_model
                                         "${models}/all")
 set_tests_properties(packages_make_all PROPERTIES FIXTURES_SETUP models)
 
-pyplex_add_test(archive_test SOURCES archive_test.cpp LIBRARIES packages_support pyplex_archive)
+pyplex_add_test(archive_test SOURCES archive_test.cpp memory_file_test.cpp
+                LIBRARIES packages_support pyplex_archive)
 pyplex_add_test(packages_test SOURCES movable_test.cpp package_test.cpp script_test.cpp
                 sharing_test.cpp LIBRARIES packages_support)
 pyplex_add_test(bloat_test SOURCES bloat_test.cpp LIBRARIES packages_support LABELS full)
