@@ -38,7 +38,11 @@ void HugePageSupply::addPage(std::uint64_t offset) noexcept {
   // A shared mapping that a forked child had inherited would keep the file from being sealed.
   void* page = base::mapForHugePages(fd_, offset, kHugePageSize, PROT_READ);
   if (page == MAP_FAILED) return;
-  if (madvise(page, kHugePageSize, kCollapse) != 0 && errno != EAGAIN) hasFailed_ = true;
+  // Linux 6.1 reports a failure for a mapping that has never been read.
+  static_cast<void>(*static_cast<const volatile char*>(page));
+  if (madvise(page, kHugePageSize, kCollapse) != 0 && (errno == ENOMEM || errno == EBUSY)) {
+    hasFailed_ = true;
+  }
   munmap(page, kHugePageSize);
 }
 

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/huge_pages.h"
+#include "base/kernel_files.h"
 #include "base/parallel_for.h"
 #include "runtime/archive/files.h"
 
@@ -34,10 +35,29 @@ TEST(MemoryFile, KeepsEveryByteThatThreadsWriteInAnyOrder) {
   }
 }
 
-TEST(MemoryFile, TakesMemoryOnlyAsItIsFilled) {
+std::size_t bytesTaken(const MemoryFile& file) {
+  return static_cast<std::size_t>(statusOf(duplicate(file.fd())).st_blocks) * 512;
+}
+
+bool kernelGivesHugePages() {
+  MemoryFile file("probe");
+  file.resize(kHugePageSize);
+  file.write(0, std::string(kHugePageSize, 'x'));
+  void* page = base::mapForHugePages(file.fd(), 0, kHugePageSize, PROT_READ);
+  constexpr int kCollapse = 25;
+  const bool hasCollapsed = *static_cast<const char*>(page) == 'x' && getpagesize() == 4096 &&
+                            madvise(page, kHugePageSize, kCollapse) == 0;
+  munmap(page, kHugePageSize);
+  const std::string setting = base::readKernelFile("/sys/kernel/mm/transparent_hugepage/enabled");
+  return hasCollapsed && setting.find("[never]") == std::string::npos;
+}
+
+TEST(MemoryFile, TakesEachHugePageOnlyAsItIsFilled) {
   MemoryFile file = MemoryFile::forWeights("test", 100 * kHugePageSize);
-  file.write(50 * kHugePageSize + 1, "x");
-  EXPECT_LE(statusOf(duplicate(file.fd())).st_blocks * 512, static_cast<long>(kHugePageSize));
+  for (std::size_t i = 0; i < 8; ++i) file.write(10 * i * kHugePageSize + 1, "x");
+  EXPECT_LE(bytesTaken(file), 8 * kHugePageSize);
+  // The kernel may refuse any one of them.
+  EXPECT_GT(bytesTaken(file), kernelGivesHugePages() ? kHugePageSize : 0);
 }
 
 TEST(MemoryFile, IsMappedAlignedAndCopiedOnWrite) {
