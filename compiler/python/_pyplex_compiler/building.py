@@ -58,7 +58,7 @@ def build(exported: Exported, kernels: Kernels, toolchain: Toolchain) -> Built:
             files = internals.generate_code(exported.graph, instruction_set(), options)
         conditions = exported.conditions()
     except Exception as error:
-        raise Refusal(f"AOTInductor failed: {first_line(error)}") from error
+        raise Refusal(f"AOTInductor failed: {_cause(error)}") from error
     finally:
         internals.reset_caches()
 
@@ -73,7 +73,13 @@ def build(exported: Exported, kernels: Kernels, toolchain: Toolchain) -> Built:
     try:
         return Built(toolchain.build_graph(*_split(text), objects), conditions, uses_ours)
     except CompileError as error:
-        raise Refusal(f"its code does not compile: {first_line(error)}") from error
+        raise Refusal(f"its code does not compile: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    """A C++ compiler's first error comes after its command and a file's name."""
+    found = re.search(r"(?m)^\S+: (?:fatal )?error: (.{1,150})", str(error))
+    return found[1] if found else first_line(error)
 
 
 def _split(source: str) -> tuple[str, str, str]:

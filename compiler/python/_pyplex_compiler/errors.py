@@ -11,7 +11,6 @@ class Mismatch(Refusal):
 
 
 def first_line(error: BaseException) -> str:
-    """Torch's messages run to pages. In a C++ compiler's, the cause follows " error: "."""
-    text = str(error).strip()
-    line = (text.partition(" error: ")[2] or text).partition("\n")[0]
+    """Torch's messages run to pages."""
+    line = str(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {line[:150]}{'...' * (len(line) > 150)}"
