@@ -12,7 +12,10 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <pyplex/errors.h>
+#include <sys/socket.h>
 
 #include <climits>
 #include <future>
@@ -336,16 +339,21 @@ std::shared_ptr<grpc::ServerCredentials> credentialsOf(const TlsCredentials* tls
   return grpc::experimental::TlsServerCredentials(options);
 }
 
+template <typename Number>
+int capped(Number value) {
+  return static_cast<int>(std::min<Number>(value, INT_MAX - 1));
+}
+
+int idleMilliseconds(const ServerOptions& options) {
+  return capped(options.idleTimeout * 1000 + 1);
+}
+
 void setLimits(grpc::ServerBuilder& builder, const ServerOptions& options) {
-  const auto capped = [](auto value) {
-    return static_cast<int>(std::min<decltype(value)>(value, INT_MAX - 1));
-  };
   builder.SetMaxReceiveMessageSize(capped(options.maxBodyBytes));
   builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
-  const int idleMilliseconds = capped(options.idleTimeout * 1000 + 1);
-  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, idleMilliseconds);
-  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, idleMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, idleMilliseconds(options));
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, idleMilliseconds(options));
   // grpc++ checks a message's size only once it has all of it. This bounds what it holds meanwhile.
   constexpr std::size_t kBytesForConnections = std::size_t{256} << 20;
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(
@@ -371,6 +379,9 @@ class GrpcListener final : public RpcListener {
     const ServerOptions& options = service.options;
     ListeningSocket socket("gRPC", options.host, options.grpcPort.value_or(0));
     address_ = socket.address;
+    // Accepted sockets inherit this. A client that has vanished would keep its place much longer.
+    const int patience = idleMilliseconds(options);
+    setsockopt(socket.descriptor.get(), IPPROTO_TCP, TCP_USER_TIMEOUT, &patience, sizeof patience);
     grpc::ServerBuilder builder;
     entrance_ = builder.experimental().AddExternalConnectionAcceptor(
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,

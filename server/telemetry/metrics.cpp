@@ -53,7 +53,7 @@ struct Families {
   prometheus::Registry registry;
   Family<Counter>& responses =
       declare(registry, prometheus::BuildCounter(), "pyplex_http_responses_total",
-              "Responses to all requests, by status.");
+              "Responses to all HTTP requests, by status.");
   Family<Counter>& rpcs = declare(registry, prometheus::BuildCounter(), "pyplex_grpc_calls_total",
                                   "gRPC calls that have ended, by status.");
   Family<Counter>& requests =

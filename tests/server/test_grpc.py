@@ -12,6 +12,7 @@ import subprocess
 import threading
 import zlib
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import grpc
 import ml_dtypes
@@ -344,7 +345,7 @@ def damaged_requests(choose, count):
     for _ in range(count):
         message = b"\x0a\x04echo" + damaged(good, 2)
         # The server knows a compressed message by its first byte, so these need no flag.
-        compress = choose.choice([None, None, gzip.compress, zlib.compress])
+        compress = choose.choice([None, None, partial(gzip.compress, mtime=0), zlib.compress])
         yield damaged(compress(message), 1) if compress else message
 
 
@@ -514,5 +515,6 @@ def test_a_connection_that_says_nothing_is_closed(tmp_path):
         Server("--model-repository", tmp_path, "--grpc-port", 0, "--idle-timeout", 1) as server,
         open_socket(server) as silent,
     ):
+        silent.settimeout(60)  # Left to itself, grpc++ would wait for two minutes.
         assert silent.recv(4096)
         wait_until(lambda: not silent.recv(4096))
