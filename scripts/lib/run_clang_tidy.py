@@ -27,6 +27,7 @@ ARGUMENTS = [
     f"--config-file={Path(__file__).resolve().parents[2] / '.clang-tidy'}",
     "--extra-arg=-w",  # The build's warning flags are meant for its own compiler.
     "--extra-arg=-Wno-error",
+    "--extra-arg=-D_Py_USE_GCC_BUILTIN_ATOMICS=1",  # Python 3.13.0 misses this clang's atomics.
     "--extra-arg-before=--sysroot=/",  # conda-forge's clang would look in its environment.
 ]
 
