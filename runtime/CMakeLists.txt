@@ -21,6 +21,8 @@ set_source_files_properties(manager/settings.cpp PROPERTIES COMPILE_DEFINITIONS
                             "PYPLEX_DEFAULT_PYTHON=\"${PYPLEX_DEFAULT_PYTHON}\"")
 # Interpreters and thread destructors call back into it for as long as the process lives.
 target_link_options(pyplex PRIVATE "LINKER:-z,nodelete" "LINKER:-Bsymbolic-functions")
+# So its own calls of its public functions are never redirected, and may be inlined.
+target_compile_options(pyplex PRIVATE -fno-semantic-interposition)
 set_target_properties(pyplex PROPERTIES VERSION ${PROJECT_VERSION}
                                         SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 

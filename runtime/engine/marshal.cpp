@@ -141,9 +141,10 @@ void ArgumentEncoder::write(const Value& value, int depth) {
       writeText(PyplexKind::Bytes, value.toBytes());
       break;
     case Value::Kind::Tensor: {
-      const Tensor tensor = value.toTensor();
+      Tensor tensor = value.toTensor();
+      if (!torchCanView(tensor)) tensor = tensor.clone();
       PyplexNode& node = append(PyplexKind::Tensor);
-      tensors_.push_back(torchCanView(tensor) ? tensor : tensor.clone());
+      tensors_.push_back(std::move(tensor));
       node.tensor = exportTensor(receiver_, hostRefs(), tensors_.back());
       break;
     }
