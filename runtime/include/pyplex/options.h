@@ -126,7 +126,7 @@ struct InterpreterOptions {
   /// How many streams may be open before another throws QueueFull. Each has a thread.
   std::size_t maxOpenStreams = 1024;
   /// Lets an interpreter's thread take the core from the thread that gives it a call. Turn it off
-  /// if an event loop makes many short asynchronous calls: it then submits several before any runs.
+  /// if an event loop makes many short asynchronous calls: the loop then keeps its core meanwhile.
   bool wakeUpPreemption = true;
 };
 
