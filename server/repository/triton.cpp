@@ -20,6 +20,14 @@ bool replacesTritonConfig(const VersionFiles& files, const ModelConfig& config) 
            config.pickle.empty());
 }
 
+/// Whether torch saved it, as opposed to a script or a folder for another of Triton's backends.
+bool isSavedModel(const fs::path& model, const InterpreterManager& manager) try {
+  if (!fs::is_directory(model)) return model.extension() != ".py";
+  return manager.loadPackage(model).kind() != PackageKind::Script;
+} catch (const PackageError&) {
+  return false;
+}
+
 ModelConfig parseTranslated(const Obj& text) try {
   return parseConfig(text.toValue().toString(), 0);
 } catch (const RequestError& error) {
@@ -41,13 +49,13 @@ VersionPolicy readTritonVersions(const ModelFiles& files, std::size_t maxBodyByt
   if (replacesTritonConfig(highest, config)) return {};
   const Args args{Value::bytes(readText(files.tritonConfig)), Value::bytes(files.tritonConfig)};
   const PoolUse pool = pools.getShared(config.python);
-  const InterpreterSession session = pool->manager().acquire();
   try {
+    const InterpreterSession session = pool->manager().acquire();
     const Obj translate = session.global("_pyplex.triton.config", "served_versions");
     return parseTranslated(translate(args)).versions;
   } catch (const Error&) {
-    if (fs::path(highest.model).extension() == ".py" || base::hasModelScript(highest.model)) throw;
-    // Of the saved files, only TorchScript needs the config.pbtxt, and loading that reports the
+    if (!isSavedModel(highest.model, pool->manager())) throw;
+    // Of the saved models, only TorchScript needs the config.pbtxt, and loading that reports the
     // fault.
     return {};
   }
