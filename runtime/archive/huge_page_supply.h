@@ -1,6 +1,6 @@
-// Inference reads a model's weights from end to end, again and again, and does that much faster
-// from huge pages. Most systems give a memory file none by themselves. From Linux 6.1, a program
-// can ask for each one with MADV_COLLAPSE.
+// With huge pages, a model's weights load much faster, and inference reads them a little faster.
+// Most systems give a memory file none by themselves. From Linux 6.1, a program can ask for each
+// one with MADV_COLLAPSE.
 #pragma once
 
 #include <atomic>

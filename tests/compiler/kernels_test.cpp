@@ -141,6 +141,7 @@ TEST_P(Kernels, MultiplyMatricesOfAnySizeAndStride) {
     for (int round = 0; round < 100; ++round) checkProduct(upTo(30), upTo(90), upTo(90), isLinear);
     checkProduct(130, 1030, 70, isLinear);  // in several parts, and on several threads
     checkProduct(1, 200, 2001, isLinear);   // one row, and a weight with short or long rows
+    checkProduct(1, 700, 901, isLinear);
     for (int round = 0; round < 5; ++round) {
       checkProduct(1, 400 + upTo(300), 400 + upTo(500), isLinear);
     }
